@@ -13,11 +13,11 @@ import onnx_ir as ir
 from contest import contest
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from npucore.analysis.diagnosis.noise_analysis import Autopsy, quantize_for_study
 from npucore.graph.files import load_model
 from npucore.graph.sessions import cpu_session
-from npucore.workflows.autopsy import Autopsy, quantize_for_study
-from npucore.workflows.calibration import CachedCalibration
-from npucore.workflows.project import open_project
+from npucore.project.calibration import CachedCalibration
+from npucore.project.project import open_project
 
 SAMPLES = 8
 PLAIN = {"method": "minmax", "algorithms": []}

@@ -13,7 +13,7 @@ import yaml
 from configs import variant
 from processes import Cost, measure
 
-from npucore.workflows.project import open_project
+from npucore.project.project import open_project
 
 _PEERS = Path(__file__).absolute().with_name("peers.py")
 

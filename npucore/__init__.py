@@ -12,26 +12,26 @@ from typing import TYPE_CHECKING
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from npucore.commands.backends import backends
+    from npucore.commands.bench import bench
+    from npucore.commands.build import build
+    from npucore.commands.check import check
+    from npucore.commands.compare import compare
+    from npucore.commands.compare_models import compare_models
+    from npucore.commands.demo import demo
+    from npucore.commands.diagnose import diagnose
+    from npucore.commands.import_model import import_model
+    from npucore.commands.init import init
+    from npucore.commands.inspect import inspect
+    from npucore.commands.plugin_new import plugin_new
+    from npucore.commands.record import record
+    from npucore.commands.run import run
+    from npucore.commands.schema import schema
+    from npucore.commands.tune import tune
     from npucore.contracts.errors import BackendError, InputError, NpucoreError, UnavailableError
+    from npucore.multimodel.open import Models, open_models
+    from npucore.runtime.open import open_bundle
     from npucore.testing.kit import plugin_test
-    from npucore.workflows.backends import backends
-    from npucore.workflows.bench import bench
-    from npucore.workflows.build import build
-    from npucore.workflows.check import check
-    from npucore.workflows.compare import compare
-    from npucore.workflows.demo import demo
-    from npucore.workflows.diagnose import diagnose
-    from npucore.workflows.import_model import import_model
-    from npucore.workflows.init import init
-    from npucore.workflows.inspect import inspect
-    from npucore.workflows.models.comparing import compare_models
-    from npucore.workflows.models.opening import Models, open_models
-    from npucore.workflows.models.recording import record
-    from npucore.workflows.open_bundle import open_bundle
-    from npucore.workflows.plugin_new import plugin_new
-    from npucore.workflows.run import run
-    from npucore.workflows.schema import schema
-    from npucore.workflows.tune import tune
 
 __all__ = [
     "BackendError",
@@ -61,11 +61,10 @@ __all__ = [
 ]
 
 _ELSEWHERE = {
-    "Models": "workflows.models.opening",
-    "compare_models": "workflows.models.comparing",
-    "open_models": "workflows.models.opening",
+    "Models": "multimodel.open",
+    "open_bundle": "runtime.open",
+    "open_models": "multimodel.open",
     "plugin_test": "testing.kit",
-    "record": "workflows.models.recording",
 }
 
 if not TYPE_CHECKING:
@@ -75,7 +74,7 @@ if not TYPE_CHECKING:
             return importlib.import_module("importlib.metadata").version("npucore")
         if name not in __all__:
             raise AttributeError(f"module 'npucore' has no attribute {name!r}")
-        home = "contracts.errors" if name.endswith("Error") else f"workflows.{name}"
+        home = "contracts.errors" if name.endswith("Error") else f"commands.{name}"
         return getattr(importlib.import_module(f"npucore.{_ELSEWHERE.get(name, home)}"), name)
 
     def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""Trains the demo's model, and writes it with its data into npucore/workflows/digits.
+"""Trains the demo's model, and writes it with its data into npucore/commands/demo_data.
 
 Needs torch, onnx and scikit-learn, whose package holds the UCI digits (credited in NOTICE).
 """
@@ -10,7 +10,7 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
-DESTINATION = Path(__file__).parents[1] / "npucore" / "workflows" / "digits"
+DESTINATION = Path(__file__).parents[1] / "npucore" / "commands" / "demo_data"
 EVALUATION_SAMPLES = 360
 CALIBRATION_SAMPLES = 200
 EPOCHS = 30

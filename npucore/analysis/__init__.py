@@ -1,1 +1,1 @@
-"""Finds where accuracy goes: in which tensors, on which backend layer, or in the data."""
+"""This package explains lost accuracy (`diagnosis`), and wins it back (`tuning`)."""

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
+from npucore.building.builder import Builder
+from npucore.config.rows.failures import RowError
 from npucore.contracts.errors import InputError, UnavailableError
 from npucore.contracts.stages import Profiler
 from npucore.contracts.tensors import Sample
 from npucore.graph.sessions import cpu_session, infer
 from npucore.host.bundles import read_bundle
 from npucore.testing.rig import Rig, VerdictError, copied
-from npucore.workflows.builder import Builder
-from npucore.workflows.failures import RowError
 
 _RUNS = 8
 

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from npucore.config import load_config
+from npucore.config.rows.recipes import named
+from npucore.config.rows.resolve import BrokenJob, Job, resolve_jobs
+from npucore.config.single import load_config
 from npucore.contracts.errors import BackendError, InputError
 from npucore.contracts.recipe import PRECISIONS
 from npucore.contracts.results import CheckOutcome, Conformance
+from npucore.host.progress import Progress
 from npucore.host.worker import Worker
-from npucore.report.progress import Progress
-from npucore.workflows.recipes import named
-from npucore.workflows.rows import BrokenJob, Job, resolve_jobs
 
 CHECKS = (
     "missing_sdk",

@@ -13,24 +13,24 @@ import numpy as np
 import onnx
 from pydantic_core import to_json
 
-from npucore.config import load_config
+from npucore.building.builder import Builder
+from npucore.config.rows.resolve import Job
+from npucore.config.single import load_config
 from npucore.contracts.artifacts import Review
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import BackendError, NpucoreError
 from npucore.contracts.stages import Session
 from npucore.contracts.tensors import Sample
 from npucore.graph.sessions import cpu_session, infer
+from npucore.host.progress import Progress
 from npucore.host.tensor_files import write_arrays
 from npucore.host.worker import Worker
 from npucore.metrics.fidelity import Fidelity
-from npucore.report.progress import Progress
-from npucore.workflows.builder import Builder
-from npucore.workflows.project import Project
-from npucore.workflows.remote import Workers, start_arguments
-from npucore.workflows.rows import Job
-from npucore.workflows.session_checks import checked_outputs
-from npucore.workflows.sessions import open_session
-from npucore.workflows.stage_server import StageServer
+from npucore.project.project import Project
+from npucore.runtime.workers.client import Workers, start_arguments
+from npucore.runtime.workers.server import StageServer
+from npucore.runtime.workers.session_checks import checked_outputs
+from npucore.runtime.workers.split_session import open_session
 
 _LEAST_DB = {"fp32": 45, "fp16": 45, "w8a16": 30, "w8a8": 25, "w4a16": 10, "w4a8": 10}
 

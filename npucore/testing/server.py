@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
+from npucore.config.rows.failures import RowError
 from npucore.contracts.errors import InputError, UnavailableError
 from npucore.testing import checks, onnx_cases, specimens
 from npucore.testing.bare_machine import hide_vendors
 from npucore.testing.rig import Rig, VerdictError, rigged
-from npucore.workflows.failures import RowError
 
 _ON_THE_DEEP_MODEL: Mapping[str, Callable[[Rig], None]] = {
     "sample_order": checks.sample_order,

@@ -17,9 +17,9 @@ from PIL import Image
 import npucore
 from npucore import sdk
 from npucore.cli import app
-from npucore.config import load_config
+from npucore.config.rows.resolve import Job, resolve_jobs
+from npucore.config.single import load_config
 from npucore.vision.pipeline import OPERATORS, Pipeline
-from npucore.workflows.rows import Job, resolve_jobs
 from support.models import parse
 from support.pictures import noise
 

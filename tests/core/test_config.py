@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import npucore
-from npucore.config import load_config
-from npucore.workflows.rows import resolve_jobs
+from npucore.config.rows.resolve import resolve_jobs
+from npucore.config.single import load_config
 
 CLEAN = """\
 model: models/é.onnx

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 import npucore
-from npucore.analysis.attribution import attribute
-from npucore.analysis.data_checks import data_faults, profile_of
-from npucore.analysis.replay import Replay
-from npucore.analysis.suspects import find_suspects
+from npucore.analysis.diagnosis.attribution import attribute
+from npucore.analysis.diagnosis.data_checks import data_faults, profile_of
+from npucore.analysis.diagnosis.replay import Replay
+from npucore.analysis.diagnosis.rounded_tensors import find_suspects
 from npucore.sdk import TargetRules
 from support.models import parse, rows_of, run_onnx, samples_for, sqnr
 from support.planted import PLAIN, planted

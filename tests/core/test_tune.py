@@ -3,8 +3,8 @@ import pytest
 import yaml
 
 import npucore
+from npucore.analysis.tuning import trials
 from npucore.contracts.artifacts import Latency
-from npucore.workflows import trials
 from support.pictures import PIPELINE, square_detector, write_squares
 from support.planted import PLAIN, planted
 

@@ -1,0 +1,87 @@
+"""`npucore init`."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+
+from npucore.commands.backends import backends
+from npucore.commands.import_model import imported
+from npucore.config.rows.extensions import Extensions
+from npucore.contracts.errors import InputError
+from npucore.contracts.results import BackendStatus, InitResult
+from npucore.contracts.tensors import TensorSpec
+from npucore.graph.files import describe, read_onnx, true_inputs
+from npucore.host.cache import Cache
+from npucore.metrics.classification import class_scores
+from npucore.report.templates import template
+
+
+def init(model: str | PathLike[str], out: str | PathLike[str] = "npucore.yaml") -> InitResult:
+    """Write a commented config that fits `model`. An existing file is never replaced."""
+    destination = Path(out)
+    converted = imported(Path(model), {}, Extensions(), Cache())
+    graph = read_onnx(converted.model if converted else Path(model))
+    inputs = [describe(value) for value in true_inputs(graph)]
+    outputs = [_with_batch_of_one(describe(value)) for value in graph.graph.outputs]
+    statuses = backends().backends
+    text = template("config.yaml.j2").render(
+        model=_quoted(_relative(Path(model), destination.parent)),
+        inputs=[(_quoted(spec.name), spec) for spec in inputs],
+        shapes={_quoted(s.name): _guess_shape(s) for s in inputs if None in s.shape[1:]},
+        image=_image_geometry(inputs),
+        is_classifier=class_scores(outputs) is not None,
+        rows=[(_row(status), status) for status in statuses],
+    )
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with destination.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(
+            f"{destination}: already exists. Choose another name with --out."
+        ) from None
+    return InitResult(config=destination)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)  # A JSON string is a YAML string too.
+
+
+def _relative(path: Path, folder: Path) -> str:
+    with suppress(ValueError):  # There is no relative path to another Windows drive.
+        relative = Path(os.path.relpath(path, folder))
+        if (folder / relative).resolve() == path.resolve():  # Not so if `folder` is a link.
+            return relative.as_posix()
+    return path.resolve().as_posix()
+
+
+def _with_batch_of_one(spec: TensorSpec) -> TensorSpec:
+    is_batched = len(spec.shape) > 1 and spec.shape[0] is None
+    return spec.model_copy(update={"shape": (1, *spec.shape[1:])}) if is_batched else spec
+
+
+def _guess_shape(spec: TensorSpec) -> list[int]:
+    usual = [1, 3, 224, 224] if len(spec.shape) == 4 else [1] + [128] * (len(spec.shape) - 1)
+    if len(spec.shape) == 4 and spec.shape[3] in {1, 3}:
+        usual = [1, 224, 224, 3]
+    return [guess if size is None else size for size, guess in zip(spec.shape, usual, strict=True)]
+
+
+def _image_geometry(inputs: Sequence[TensorSpec]) -> dict[str, object] | None:
+    if len(inputs) != 1 or len(inputs[0].shape) != 4:
+        return None
+    batch, *sizes = _guess_shape(inputs[0])
+    channels, height, width = sizes if sizes[0] in {1, 3} else (sizes[2], *sizes[:2])
+    if batch != 1 or channels not in {1, 3}:
+        return None
+    is_float = "float" in inputs[0].dtype
+    return {"channels": channels, "height": height, "width": width, "is_float": is_float}
+
+
+def _row(status: BackendStatus) -> str:
+    if status.default_target is None:
+        return status.name
+    return f"{{backend: {status.name}, target: {status.default_target}}}"

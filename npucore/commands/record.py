@@ -1,0 +1,86 @@
+"""`npucore.record`."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from npucore.config.single import ConfigSource
+from npucore.contracts.errors import InputError
+from npucore.contracts.tensors import Sample
+from npucore.data.sample_files import SAMPLE_SUFFIXES
+from npucore.host.digests import sample_digest
+from npucore.host.files import partial_beside
+from npucore.host.progress import Progress
+from npucore.host.tensor_files import is_our_archive, write_arrays
+from npucore.multimodel.model_entry import Member, members_of
+from npucore.multimodel.open import Application, load, open_each
+from npucore.multimodel.scoring import listed_cases
+from npucore.runtime.loaded_bundle import LoadedBundle
+
+_FILE = re.compile(r"call-\d{6,}\.npz")
+
+
+def record(
+    config: ConfigSource, application: Application, cases: Iterable[Any], *, progress: bool = False
+) -> dict[str, int]:
+    """Run the application in float, and keep each model's inputs as its calibration set.
+
+    They replace an earlier recording in `<calibration>/<name>/`. Returns how many each has.
+    """
+    members, cases = members_of(config, progress), listed_cases(cases)
+    if members[0].recording is None:
+        raise InputError(f"{members[0].config.title}: set calibration to a folder to record into.")
+    with ExitStack() as ending:
+        recorders = {
+            member.name: _Recorder(member.recording, ending)
+            for member in members
+            if member.recording and member.entry.model
+        }
+
+        def opener(member: Member) -> LoadedBundle:
+            recorder = recorders.get(member.name)
+            return member.in_float(recorder.add) if recorder else load(member)
+
+        with open_each(members, opener) as models, Progress(progress) as bars:
+            for case in bars.track("Recording", cases, len(cases)):
+                application(models, case)
+        return {name: recorder.finish() for name, recorder in recorders.items()}
+
+
+class _Recorder:
+    """An earlier recording stays until this one is whole."""
+
+    def __init__(self, folder: Path, ending: ExitStack) -> None:
+        self._folder, self._partial = folder, partial_beside(folder)
+        self._seen: set[str] = set()
+        self._earlier()
+        self._partial.mkdir(parents=True)
+        ending.callback(shutil.rmtree, self._partial, ignore_errors=True)
+
+    def add(self, inputs: Sample) -> None:
+        """A repeated input, such as an empty negative prompt, is kept once."""
+        if (content := sample_digest(inputs)) not in self._seen:
+            write_arrays(self._partial / f"call-{len(self._seen):06}.npz", inputs)
+            self._seen.add(content)
+
+    def finish(self) -> int:
+        for file in self._earlier():
+            file.unlink()
+        if self._seen:
+            self._folder.mkdir(exist_ok=True)
+            for file in self._partial.iterdir():
+                file.rename(self._folder / file.name)
+        return len(self._seen)
+
+    def _earlier(self) -> list[Path]:
+        found = list(self._folder.iterdir()) if self._folder.exists() else []
+        found = [f for f in found if f.suffix.lower() in SAMPLE_SUFFIXES and f.name[0] != "."]
+        for file in found:
+            if not (_FILE.fullmatch(file.name) and is_our_archive(file)):
+                raise InputError(
+                    f"{file}: npucore did not record this. Move it, or set another calibration."
+                )
+        return found

@@ -1,0 +1,76 @@
+"""`npucore schema`: the config as JSON Schema, with the short forms that it also takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from npucore.commands.backends import backends
+from npucore.config.single import Config
+from npucore.contracts.operators import Operator, Postprocess, Preprocess
+from npucore.contracts.recipe import ALGORITHMS
+from npucore.contracts.settings import Settings
+from npucore.discovery.registry import load_backend
+from npucore.vision.pipeline import OPERATORS
+from npucore.vision.tiling import Tiling
+
+_Schema = dict[str, Any]
+_SCALAR = {"type": ["string", "number"]}
+
+
+def schema() -> dict[str, Any]:
+    """It covers the options of every installed backend that loads."""
+    loadable = (status.name for status in backends().backends if status.summary or status.usable)
+    options = {name: load_backend(name).options for name in loadable}
+    models: list[type[Settings]] = [Config, Tiling, *OPERATORS.values(), *options.values()]
+    refs, whole = models_json_schema([(model, "validation") for model in dict.fromkeys(models)])
+    defs: dict[str, _Schema] = whole["$defs"]
+
+    def ref(model: type[Settings]) -> _Schema:
+        return refs[model, "validation"]
+
+    def steps(kind: type[Operator]) -> _Schema:
+        own = {
+            name: _step(step, ref(step))
+            for name, step in OPERATORS.items()
+            if issubclass(step, kind)
+        }
+        # Any other name may be an extension's.
+        return _one_or_many({"type": ["string", "object"], "properties": own, "maxProperties": 1})
+
+    for model in (model for model in models if issubclass(model, Operator)):
+        _relax(defs[model.__name__]["properties"], ("size", "sides", "mean", "std", "anchors"))
+    row, top = defs["RowConfig"], defs["Config"]["properties"]
+    _relax(row["properties"], ("target", "fuse", "cuts"))
+    _relax(top, ("metrics", "extensions"))
+    row["allOf"] = [
+        {
+            "if": {"properties": {"backend": {"const": name}}},
+            "then": {"properties": {"options": ref(model)}},
+        }
+        for name, model in options.items()
+    ]
+    row["properties"]["backend"]["examples"] = list(options)
+    defs["Recipe"]["properties"]["algorithms"]["items"]["examples"] = list(ALGORITHMS)
+    del defs["DataSpec"]["properties"]["samples"]
+    for key in ("calibration", "evaluation"):
+        top[key]["anyOf"].append({"type": "string"})
+    top["backends"] = _one_or_many({"anyOf": [{"type": "string"}, top["backends"]["items"]]})
+    top |= {"preprocess": steps(Preprocess), "postprocess": steps(Postprocess)}
+    top["tiling"] = _step(Tiling, ref(Tiling))
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **ref(Config), "$defs": defs}
+
+
+def _step(step: type[Operator], ref: _Schema) -> _Schema:
+    short = ["string", "number", "array"] if step.shorthand else []
+    return {"anyOf": [ref, {"type": [*short, "null"]}]}
+
+
+def _relax(properties: _Schema, keys: tuple[str, ...]) -> None:
+    """These take one value in place of a list."""
+    for key in properties.keys() & keys:
+        properties[key] = {"anyOf": [properties[key], _SCALAR]}
+
+
+def _one_or_many(item: Mapping[str, Any]) -> _Schema:
+    return {"anyOf": [{"type": "array", "items": item}, item]}

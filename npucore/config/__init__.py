@@ -1,0 +1,1 @@
+"""This package reads what the user typed, and resolves it to rows."""

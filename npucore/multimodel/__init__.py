@@ -1,0 +1,1 @@
+"""This package serves applications of several models, which host code calls by name."""

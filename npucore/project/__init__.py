@@ -1,0 +1,1 @@
+"""This package opens a config: it normalises the model, and opens the data."""

@@ -1,0 +1,1 @@
+"""This package finds, opens and runs bundles. It never builds one."""

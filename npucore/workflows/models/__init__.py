@@ -1,1 +1,0 @@
-"""Applications of several models, which host code calls by name."""

@@ -1,5 +1,0 @@
-"""Spreads the inferences of `compare` over processes or a cluster.
-
-Only inference is spread. Outputs are kept, and then scored here in order, with nothing else
-running. So the report is the same however the work was shared, and timings stay exclusive.
-"""
