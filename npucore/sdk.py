@@ -54,7 +54,7 @@ from npucore.host.tensor_files import read_arrays
 from npucore.host.tools import Tool, explain_failure
 from npucore.host.worker import follow_log
 from npucore.quant.emulator import Emulator
-from npucore.vision.before import YUV_MATRICES
+from npucore.vision.preprocess import YUV_MATRICES
 
 if TYPE_CHECKING:
     from npucore.graph.files import load_model, save_model

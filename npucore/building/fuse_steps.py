@@ -62,7 +62,7 @@ def fuse_into(
     from npucore.quant.encodings import write_encodings
     from npucore.quant.float16 import simulate_float16
     from npucore.quant.operands import computes_on_floats
-    from npucore.vision import graphs
+    from npucore.vision import onnx_steps
 
     fusion = fusion_of(pipeline, quantized.source.inputs)
     ahead = {step.name: pipeline.before[step.name] for step in fusion.before}
@@ -75,9 +75,9 @@ def fuse_into(
     def extended(model: Model, name: str) -> Model:
         graph = load_model(model)
         if fusion.frame is not None:
-            graphs.prepend(graph, ahead, fusion.frame, fusion.network_input)
+            onnx_steps.prepend(graph, ahead, fusion.frame, fusion.network_input)
         size = image_shape(fusion.network_input)[:2] if "decode_boxes" in behind else (1, 1)
-        graph = graphs.append(graph, behind, size)
+        graph = onnx_steps.append(graph, behind, size)
         new = {
             str(n.name): precision
             for n in graph.graph

@@ -24,7 +24,7 @@ from npucore.evaluation.reference import Truth, split_data
 from npucore.metrics import FIDELITY_METRICS
 from npucore.project.calibration import CachedCalibration
 from npucore.project.project import Project, open_project
-from npucore.report.html import render_page
+from npucore.report.html.pages import render_page
 from npucore.report.trace import chrome_trace
 from npucore.runtime.step_times import NETWORK
 

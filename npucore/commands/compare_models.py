@@ -25,7 +25,7 @@ from npucore.multimodel.model_entry import Deployed, Member, members_of
 from npucore.multimodel.open import Application, Models
 from npucore.multimodel.scoring import Scores, as_arrays, is_image, listed_cases
 from npucore.report.findings import models_summary
-from npucore.report.html import render_models
+from npucore.report.html.pages import render_models
 from npucore.runtime.loaded_bundle import LoadedBundle
 from npucore.runtime.open import wrap
 from npucore.runtime.workers.client import Workers, remote_session

@@ -18,7 +18,7 @@ from npucore.data.dataset import spread
 from npucore.evaluation.reference import Truth, split_data
 from npucore.graph.sessions import cpu_session, infer
 from npucore.project.project import Project, open_project
-from npucore.report.html import render_diagnosis
+from npucore.report.html.pages import render_diagnosis
 
 _JSON, _PAGE = "diagnosis.json", "diagnosis.html"
 _SURVEYED = 64  # Samples for the questions about the data.

@@ -18,6 +18,8 @@ from npucore.host.cache import Cache
 from npucore.metrics.classification import class_scores
 from npucore.report.templates import template
 
+_TEMPLATES = Path(__file__).with_name("templates")
+
 
 def init(model: str | PathLike[str], out: str | PathLike[str] = "npucore.yaml") -> InitResult:
     """Write a commented config that fits `model`. An existing file is never replaced."""
@@ -27,7 +29,7 @@ def init(model: str | PathLike[str], out: str | PathLike[str] = "npucore.yaml") 
     inputs = [describe(value) for value in true_inputs(graph)]
     outputs = [_with_batch_of_one(describe(value)) for value in graph.graph.outputs]
     statuses = backends().backends
-    text = template("config.yaml.j2").render(
+    text = template(_TEMPLATES, "config.yaml.j2").render(
         model=_quoted(_relative(Path(model), destination.parent)),
         inputs=[(_quoted(spec.name), spec) for spec in inputs],
         shapes={_quoted(s.name): _guess_shape(s) for s in inputs if None in s.shape[1:]},

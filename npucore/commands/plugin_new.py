@@ -9,6 +9,8 @@ from npucore.contracts.results import NewPlugin
 from npucore.discovery.registry import BACKENDS, installed
 from npucore.report.templates import template
 
+_TEMPLATES = Path(__file__).with_name("templates") / "new_plugin"
+
 
 def plugin_new(name: str, out: str | PathLike[str]) -> NewPlugin:
     """Write an installable package with the backend `name` into `out`. No file is replaced."""
@@ -30,6 +32,6 @@ def plugin_new(name: str, out: str | PathLike[str]) -> NewPlugin:
     title = re.sub(r"[-_]", "", name.title())
     for source, path in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        text = template(f"new_plugin/{source}.j2").render(name=name, package=package, title=title)
+        text = template(_TEMPLATES, f"{source}.j2").render(name=name, package=package, title=title)
         path.write_text(text, encoding="utf-8")
     return NewPlugin(name=name, files=tuple(files.values()))

@@ -20,7 +20,7 @@ from npucore.contracts.tuning import TunedRow, Tuning
 from npucore.data.dataset import spread
 from npucore.evaluation.reference import Truth, split_data
 from npucore.project.project import Project, open_project
-from npucore.report.html import render_tuning
+from npucore.report.html.pages import render_tuning
 
 _CONFIG, _JSON, _PAGE = "tuned.yaml", "tuning.json", "tuning.html"
 # A count of hits needs many more samples to settle than a ratio of noise does.

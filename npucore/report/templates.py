@@ -1,13 +1,13 @@
-"""The Jinja templates that lie beside this file."""
+"""This module loads Jinja templates."""
 
 from pathlib import Path
 
 import jinja2
 
 
-def template(name: str) -> jinja2.Template:
+def template(folder: Path, name: str) -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(folder),
         autoescape=jinja2.select_autoescape(["html.j2"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -11,7 +11,7 @@ from npucore.contracts.operators import Size
 from npucore.graph.editing import static_shape
 from npucore.graph.opsets import at_opset
 from npucore.graph.tape import Tape
-from npucore.vision.after import DecodeBoxes
+from npucore.vision.postprocess import DecodeBoxes
 
 _Decoded = tuple[ir.Value, ir.Value]
 

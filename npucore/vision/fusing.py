@@ -6,7 +6,7 @@ from itertools import pairwise
 from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Fusion, Operator, Step
 from npucore.contracts.tensors import TensorSpec
-from npucore.vision import after, before
+from npucore.vision import postprocess, preprocess
 from npucore.vision.boxes import DETECTION_NAMES
 from npucore.vision.images import image_shape
 from npucore.vision.pipeline import OPERATORS, Pipeline, kind_of
@@ -31,9 +31,11 @@ def obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | None:
     steps: dict[str, Operator] = {**pipeline.before, **pipeline.after}
     for label in filter(fused.__contains__, steps):
         step = steps[label]
-        if type(step) is not OPERATORS.get(kind_of(label)) or isinstance(step, after.CropRois):
+        if type(step) is not OPERATORS.get(kind_of(label)) or isinstance(
+            step, postprocess.CropRois
+        ):
             return f"{label} runs only on the host."
-        if isinstance(step, before.Resampling) and step.matches == "pillow":
+        if isinstance(step, preprocess.Resampling) and step.matches == "pillow":
             return f"{label} cannot be fused while it matches Pillow. Set its matches: opencv."
     return _entry_obstacle(pipeline, inputs) if fused & pipeline.before.keys() else None
 
@@ -44,12 +46,16 @@ def _entry_obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | N
     if len(inputs) != 1:
         return f"{label} cannot be fused into a model with several inputs."
     if any(
-        isinstance(earlier, before.Normalize) for earlier in list(pipeline.before.values())[:first]
+        isinstance(earlier, preprocess.Normalize)
+        for earlier in list(pipeline.before.values())[:first]
     ):
         return f"{label} cannot be fused behind normalize on the host, as the input is uint8."
-    if isinstance(step, before.Nv12) and pipeline.tiling:
+    if isinstance(step, preprocess.Nv12) and pipeline.tiling:
         return f"{label} cannot be fused, because tiles are cut from the converted frame."
-    if not isinstance(step, before.Nv12 | before.FrameSize) and pipeline.sizes()[first] is None:
+    if (
+        not isinstance(step, preprocess.Nv12 | preprocess.FrameSize)
+        and pipeline.sizes()[first] is None
+    ):
         return f"{label} cannot be fused, as images differ in size there. Put frame_size first."
     return None
 

@@ -14,29 +14,29 @@ from npucore.contracts.errors import InputError, unknown_name
 from npucore.contracts.operators import Geometry, Operator, Postprocess, Preprocess, Size
 from npucore.contracts.settings import explain
 from npucore.contracts.tensors import Array
-from npucore.vision import after, before
-from npucore.vision.before import Nv12
+from npucore.vision import postprocess, preprocess
+from npucore.vision.preprocess import Nv12
 from npucore.vision.tiling import Tiling
 
 _OperatorT = TypeVar("_OperatorT", bound=Operator)
 _ResultT = TypeVar("_ResultT", Array, Mapping[str, Array])
 
 OPERATORS: Mapping[str, type[Operator]] = {
-    "frame_size": before.FrameSize,
+    "frame_size": preprocess.FrameSize,
     "nv12": Nv12,
-    "nv21": before.Nv21,
-    "color_order": before.ColorOrder,
-    "resize": before.Resize,
-    "letterbox": before.Letterbox,
-    "center_crop": before.CenterCrop,
-    "crop": before.Crop,
-    "pad": before.Pad,
-    "normalize": before.Normalize,
-    "softmax": after.Softmax,
-    "top_k": after.TopK,
-    "decode_boxes": after.DecodeBoxes,
-    "nms": after.Nms,
-    "crop_rois": after.CropRois,
+    "nv21": preprocess.Nv21,
+    "color_order": preprocess.ColorOrder,
+    "resize": preprocess.Resize,
+    "letterbox": preprocess.Letterbox,
+    "center_crop": preprocess.CenterCrop,
+    "crop": preprocess.Crop,
+    "pad": preprocess.Pad,
+    "normalize": preprocess.Normalize,
+    "softmax": postprocess.Softmax,
+    "top_k": postprocess.TopK,
+    "decode_boxes": postprocess.DecodeBoxes,
+    "nms": postprocess.Nms,
+    "crop_rois": postprocess.CropRois,
 }
 
 
@@ -107,7 +107,7 @@ class Pipeline:
 
     @property
     def detects(self) -> bool:
-        return any(isinstance(step, after.Nms) for step in self.after.values())
+        return any(isinstance(step, postprocess.Nms) for step in self.after.values())
 
     @property
     def raw_frames(self) -> Nv12 | None:

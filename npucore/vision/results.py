@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Postprocess, Scene
 from npucore.contracts.tensors import Sample
-from npucore.vision.after import Nms
 from npucore.vision.boxes import Detections
 from npucore.vision.pipeline import Pipeline, Stopwatch
+from npucore.vision.postprocess import Nms
 
 TO_IMAGE = "boxes to image"
 

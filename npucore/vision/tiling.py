@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
 from npucore.contracts.operators import Operator, Size
-from npucore.vision.before import SizeSetting
 from npucore.vision.boxes import Detections, overlaps
+from npucore.vision.preprocess import SizeSetting
 
 # A box that a tile's edge cut lies mostly inside the whole one, although their IoU is low.
 _SAME_OBJECT = 0.6

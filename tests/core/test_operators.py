@@ -10,7 +10,7 @@ from PIL import Image
 
 from npucore import InputError
 from npucore.sdk import Geometry, Scene, TensorSpec
-from npucore.vision import graphs
+from npucore.vision import onnx_steps
 from npucore.vision.boxes import Detections
 from npucore.vision.fusing import fusion_of
 from npucore.vision.pipeline import OPERATORS, Pipeline, Stopwatch
@@ -110,7 +110,7 @@ def test_fused_preprocessing_is_the_hosts(steps):
     whole = pipeline(preprocess=steps)
     network = TensorSpec(name="x", dtype="float32", shape=host.shape)
     fusion = fusion_of(whole.fusing(list(whole.before)), [network])
-    graphs.prepend(model, whole.before, fusion.frame, network)
+    onnx_steps.prepend(model, whole.before, fusion.frame, network)
     fused = run_onnx(ir.to_proto(model), [{"pixels": frame.reshape(fusion.frame.shape)}])["y"][0]
     assert np.abs(fused - host).max() <= 1
     assert np.mean(fused == host) > 0.98
@@ -168,7 +168,7 @@ def test_nms_is_opencvs_and_the_same_fused(seed):
     ]
     assert Detections.unpack(host).scores.tolist() == sorted(kept)[::-1][: settings["max_boxes"]]
     spec = TensorSpec(name="x", dtype="float32", shape=(1, 6, 60))
-    model = graphs.after_as_model(pipeline(postprocess=steps).after, [spec], (64, 96))
+    model = onnx_steps.after_as_model(pipeline(postprocess=steps).after, [spec], (64, 96))
     for name, array in run_onnx(model, [{"x": rows.T[None]}]).items():
         np.testing.assert_array_equal(array[0], host[name])
 

@@ -31,7 +31,7 @@ from npucore.project.project import Project
 from npucore.quant.emulator import Emulator
 from npucore.runtime.workers.client import remote_session
 from npucore.runtime.workers.split_session import open_session
-from npucore.vision import graphs
+from npucore.vision import onnx_steps
 from npucore.vision.fusing import fusion_of
 
 _LOSSES_SHOWN = 5
@@ -140,7 +140,7 @@ class RowDiagnosis:
         fusion, graph = fusion_of(pipeline, model.inputs), load_model(model)
         assert fusion.frame is not None
         steps = {step.name: pipeline.before[step.name] for step in fusion.before}
-        graphs.prepend(graph, steps, fusion.frame, fusion.network_input)
+        onnx_steps.prepend(graph, steps, fusion.frame, fusion.network_input)
         name = fusion.network_input.name
         graph.graph.outputs[:] = [v for node in graph.graph for v in node.outputs if v.name == name]
         session = cpu_session(write_onnx(graph, scratch / "preprocess.onnx")[0], optimise=False)

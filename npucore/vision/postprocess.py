@@ -12,8 +12,8 @@ from npucore.contracts.operators import Postprocess, Scene, Size
 from npucore.contracts.settings import locate
 from npucore.contracts.tensors import Array, Sample, TensorSpec
 from npucore.graph.sessions import cpu_session
-from npucore.vision.before import SizeSetting
 from npucore.vision.boxes import Detections
+from npucore.vision.preprocess import SizeSetting
 from npucore.vision.resampling import like_opencv
 
 _MAX_DECODER_BYTES = 16 << 20
@@ -99,7 +99,7 @@ class DecodeBoxes(Postprocess):
 
 @cache
 def _decoder(step: DecodeBoxes, specs: tuple[TensorSpec, ...], size: Size) -> Any:
-    from npucore.vision.graphs import after_as_model  # ONNX is slow to import.
+    from npucore.vision.onnx_steps import after_as_model  # ONNX is slow to import.
 
     return cpu_session(after_as_model({"decode_boxes": step}, specs, size), threads=1)
 

@@ -13,11 +13,11 @@ from npucore.graph.opsets import at_opset
 from npucore.graph.rewrites.byte_casts import widen_byte_casts
 from npucore.graph.rewrites.constants import fold_constants
 from npucore.graph.tape import Tape, value_of
-from npucore.vision import after, before
-from npucore.vision.before_graphs import add_step
+from npucore.vision import postprocess, preprocess
 from npucore.vision.boxes import DETECTION_NAMES
 from npucore.vision.decoders import decode, read_decoder
 from npucore.vision.images import is_channels_last
+from npucore.vision.onnx_preprocess import add_step
 
 _LEAST_OPSET = 13
 
@@ -34,7 +34,10 @@ def prepend(
     for label, step in steps.items():
         tape.scope = f"preprocess/{label}"
         x = add_step(tape, step, x, size, is_whole=is_whole)
-        size, is_whole = step.place(size).size, is_whole and not isinstance(step, before.Normalize)
+        size, is_whole = (
+            step.place(size).size,
+            is_whole and not isinstance(step, preprocess.Normalize),
+        )
     tape.scope = "preprocess"
     if is_channels_last(network):
         x = tape("Transpose", x, perm=[0, 2, 3, 1])
@@ -71,7 +74,7 @@ def append(model: ir.Model, steps: Mapping[str, Postprocess], size: Size) -> ir.
 
 
 def _least_opset(step: Postprocess) -> int:
-    if isinstance(step, after.DecodeBoxes) and step.model:
+    if isinstance(step, postprocess.DecodeBoxes) and step.model:
         return max(_LEAST_OPSET, read_decoder(step).opset_imports[""])
     return _LEAST_OPSET
 
@@ -92,22 +95,24 @@ def _add_after(
     tape: Tape, step: Postprocess, values: list[ir.Value], size: Size
 ) -> dict[str, ir.Value]:
     match step:
-        case after.Softmax():
+        case postprocess.Softmax():
             return {"probabilities": tape("Softmax", tape.to_float(values[0]), axis=step.axis)}
-        case after.TopK():
+        case postprocess.TopK():
             scores, classes = tape.multiple(2, "TopK", tape.to_float(values[0]), [step.k])
             return {"scores": scores, "classes": classes}
-        case after.DecodeBoxes():
+        case postprocess.DecodeBoxes():
             boxes, scores = decode(tape, step, values, size)
             return {"boxes": boxes, "scores": scores}
-    assert isinstance(step, after.Nms)
+    assert isinstance(step, postprocess.Nms)
     boxes, scores = (
         sorted(values, key=lambda value: value.name != "boxes") if len(values) == 2 else values
     )
     return _nms(tape, step, boxes, scores)
 
 
-def _nms(tape: Tape, step: after.Nms, boxes: ir.Value, scores: ir.Value) -> dict[str, ir.Value]:
+def _nms(
+    tape: Tape, step: postprocess.Nms, boxes: ir.Value, scores: ir.Value
+) -> dict[str, ir.Value]:
     """Padded to a fixed length, as on the host."""
     most = step.max_boxes
     if len(static_shape(boxes) or ()) != 3 or len(static_shape(scores) or ()) != 3:

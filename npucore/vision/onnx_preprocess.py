@@ -5,36 +5,36 @@ import onnx_ir as ir
 
 from npucore.contracts.operators import Preprocess, Size
 from npucore.graph.tape import Tape
-from npucore.vision import before
+from npucore.vision import preprocess
 
 
 def add_step(tape: Tape, step: Preprocess, x: ir.Value, size: Size, *, is_whole: bool) -> ir.Value:
     """`is_whole` says that the host would still hold uint8 here, and so round."""
     match step:
-        case before.Nv12():
+        case preprocess.Nv12():
             return _from_yuv(tape, step, x)
-        case before.ColorOrder(order="bgr"):
+        case preprocess.ColorOrder(order="bgr"):
             return tape("Gather", x, [2, 1, 0], axis=1)
-        case before.Resize():
+        case preprocess.Resize():
             return _resize(tape, step, x, step.place(size).size, is_whole)
-        case before.Letterbox():
+        case preprocess.Letterbox():
             inner, pad = step.layout(size)
             return add_step(
                 tape, pad, _resize(tape, step, x, inner, is_whole), inner, is_whole=is_whole
             )
-        case before.CenterCrop():
+        case preprocess.CenterCrop():
             corner = step.corner(size)
             return tape("Slice", x, corner, np.add(corner, step.size), [2, 3])
-        case before.Pad(sides=(top, bottom, left, right)):
+        case preprocess.Pad(sides=(top, bottom, left, right)):
             value = [float(step.value)] if step.mode == "constant" else []
             return tape("Pad", x, [0, 0, top, left, 0, 0, bottom, right], *value, mode=step.mode)
-        case before.Normalize():
+        case preprocess.Normalize():
             mean, std = (np.reshape(part, (1, -1, 1, 1)) for part in (step.mean, step.std))
             return tape("Div", tape("Sub", x, mean) if mean.any() else x, std)
     return x
 
 
-def _from_yuv(tape: Tape, step: before.Nv12, planes: ir.Value) -> ir.Value:
+def _from_yuv(tape: Tape, step: preprocess.Nv12, planes: ir.Value) -> ir.Value:
     height, width = step.size
     pairs = tape("Reshape", tape.slice(planes, 2, height), [1, height // 2, width // 2, 2])
     chroma = tape(
@@ -46,7 +46,7 @@ def _from_yuv(tape: Tape, step: before.Nv12, planes: ir.Value) -> ir.Value:
         coordinate_transformation_mode="asymmetric",
         nearest_mode="floor",
     )
-    rows, black = before.YUV_MATRICES[step.matrix]
+    rows, black = preprocess.YUV_MATRICES[step.matrix]
     matrix = np.array(rows)[:, [0, 2, 1] if step.is_v_first else [0, 1, 2]] / 256
     yuv = tape("Concat", tape.slice(planes, 2, 0, height), chroma, axis=1)
     rgb = tape("Conv", yuv, matrix[:, :, None, None], 0.5 - matrix @ [black, 128, 128])
@@ -54,7 +54,7 @@ def _from_yuv(tape: Tape, step: before.Nv12, planes: ir.Value) -> ir.Value:
 
 
 def _resize(
-    tape: Tape, step: before.Resampling, x: ir.Value, size: Size, is_whole: bool
+    tape: Tape, step: preprocess.Resampling, x: ir.Value, size: Size, is_whole: bool
 ) -> ir.Value:
     sizes = tape("Concat", tape.slice(tape("Shape", x), 0, 0, 2), size, axis=0)
     if step.interpolation == "nearest":

@@ -1,0 +1,1 @@
+"""This package renders each result as one self-contained HTML page."""
