@@ -11,8 +11,8 @@ import pytest
 
 import npucore
 from npucore.sdk import AndroidDevice, NoDeviceError
-from npucore_qnn.shared.options import QualcommOptions
-from npucore_qnn.shared.phone import detect_chip
+from npucore_qualcomm.sdk.android import detect_chip
+from npucore_qualcomm.target.options import QualcommOptions
 from support.models import awkward_model
 from support.workspace import skip_unless
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import npucore
-from npucore_qnn.shared import appbuilder, c_api, wheel
+from npucore_qualcomm.native import appbuilder, c_api, provider
 from support.models import awkward_model, rows_of
 from support.stand_ins import HERE
 
@@ -42,7 +42,7 @@ def test_it_gives_what_the_wheel_gives(workspace, monkeypatch):
     # A Snapdragon that has only this library uses it unasked, also to look into a file.
     (binary,) = bundle.glob("*.bin")
     facts = c_api.describe_binary(binary).graphs[0]
-    monkeypatch.setattr(wheel, "is_installed", lambda: False)
+    monkeypatch.setattr(provider, "is_installed", lambda: False)
     monkeypatch.setattr(appbuilder, "is_on_snapdragon", lambda: True)
     with npucore.open_bundle(bundle) as model:
         assert (model.execution.executed_on, model.execution.description[:3]) == ("device", "qai")

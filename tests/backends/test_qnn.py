@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import npucore
-from npucore_qnn.shared.socs import SOCS
+from npucore_qualcomm.target.socs import SOCS
 from support.models import parse, sqnr
 from support.operators import BRANCHES, operator_zoo
 from support.random_graphs import random_graph
@@ -72,12 +72,13 @@ def test_the_oldest_the_newest_and_a_users_own_chip(workspace):
 
 ASK_EVERY_CHIP = """
 import sys
-from npucore_qnn.shared import socs, wheel
+from npucore_qualcomm.native import provider
+from npucore_qualcomm.target import socs
 for name, soc in socs.SOCS.items():
     if not soc.has_htp:
         continue
     print("CHIP", name, file=sys.stderr, flush=True)
-    wheel.open_session("out/ort/model.onnx", {"soc_model": soc.soc_model}, verbose=True)
+    provider.open_session("out/ort/model.onnx", {"soc_model": soc.soc_model}, verbose=True)
 """
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import npucore
-from npucore_qnn.shared import wheel
+from npucore_qualcomm.native import provider
 
 pytestmark = pytest.mark.usefixtures("qualcomm")
 
@@ -13,16 +13,18 @@ pytestmark = pytest.mark.usefixtures("qualcomm")
 def test_the_npu_comes_first_and_nothing_stands_in_unsaid(workspace, monkeypatch):
     npucore.build(workspace.config({"backend": "qnn", "target": "sc8380xp"}), workspace.out)
     bundle, asked = workspace.out / "qnn", {}
-    monkeypatch.setattr(wheel, "has_simulator", lambda: False)
+    monkeypatch.setattr(provider, "has_simulator", lambda: False)
     opened = SimpleNamespace(get_outputs=list)
-    monkeypatch.setattr(wheel, "open_session", lambda _, options: asked.update(options) or opened)
+    monkeypatch.setattr(
+        provider, "open_session", lambda _, options: asked.update(options) or opened
+    )
 
-    monkeypatch.setattr(wheel, "host_npu", lambda: "Hexagon NPU")
+    monkeypatch.setattr(provider, "host_npu", lambda: "Hexagon NPU")
     assert npucore.open_bundle(bundle).execution.executed_on == "device"
     assert asked == {"htp_performance_mode": "burst"}
     with pytest.raises(npucore.UnavailableError, match="needs x86 Linux"):
         npucore.open_bundle(bundle, execute_on="vendor_simulator")
 
-    monkeypatch.setattr(wheel, "host_npu", lambda: None)
+    monkeypatch.setattr(provider, "host_npu", lambda: None)
     execution = npucore.open_bundle(bundle).execution
     assert (execution.executed_on, "stood in" in execution.warnings[0]) == ("emulator", True)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import npucore
-from npucore_qnn.shared import abi, c_api
-from npucore_qnn.shared.dlc import read_dlc
+from npucore_qualcomm.formats.dlc import read_dlc
+from npucore_qualcomm.native import abi, c_api
 from support.models import awkward_model, parse, sqnr
 
 pytestmark = pytest.mark.usefixtures("qualcomm")
@@ -94,12 +94,12 @@ def test_an_untested_c_api_is_refused_before_any_call(monkeypatch):
 
 
 SOMEONE_ELSES_BUILD = """
-from npucore_qnn.shared import wheel
+from npucore_qualcomm.native import provider
 options = {"soc_model": 43, "offload_graph_io_quantization": 1}
 saving = {"ep.context_enable": "1", "ep.context_file_path": "theirs.onnx"}
-wheel.open_session("out/ort/model.onnx", options, config=saving, allow_cpu=True)
+provider.open_session("out/ort/model.onnx", options, config=saving, allow_cpu=True)
 dumping = {"dump_qnn_ir_dlc": 1, "dump_qnn_ir_dlc_dir": "."}
-wheel.open_session("out/ort/model.onnx", options | dumping, allow_cpu=True)
+provider.open_session("out/ort/model.onnx", options | dumping, allow_cpu=True)
 """
 
 

@@ -4,13 +4,13 @@ from pathlib import Path
 from npucore.sdk import Compiler, Converter, Inspection, Runtime, hookimpl
 from npucore_qnn.inspection import inspect_binary
 from npucore_qnn.sdk_compiler import CLASSIC, QAIRT, SdkCompiler
-from npucore_qnn.shared.backend import QualcommBackend
-from npucore_qnn.shared.dry_run import dry_run
-from npucore_qnn.shared.options import QualcommOptions, QualcommRow, runtime_of
-from npucore_qnn.shared.qnn_net_run import QnnNetRun
-from npucore_qnn.shared.refusals import ask_htp
-from npucore_qnn.shared.runtime import QualcommRuntime
-from npucore_qnn.shared.wheel_compiler import WheelCompiler
+from npucore_qualcomm.backend import QualcommBackend
+from npucore_qualcomm.runtime import QualcommRuntime
+from npucore_qualcomm.sdk.dry_run import dry_run
+from npucore_qualcomm.sdk.qnn_net_run import QnnNetRun
+from npucore_qualcomm.target.options import QualcommOptions, QualcommRow, runtime_of
+from npucore_qualcomm.wheel.compiler import WheelCompiler
+from npucore_qualcomm.wheel.node_check import ask_htp
 
 _ONLY_CLASSIC = {"enhanced", "adjusted", "bc", "bias_correction"}
 
@@ -35,7 +35,7 @@ class QnnBackend(QualcommBackend):
 
     @hookimpl
     def npucore_converter(self, row: QualcommRow) -> Converter:
-        from npucore_qnn.shared.verdicts import QualcommConverter  # ONNX is slow to import.
+        from npucore_qualcomm.converter import QualcommConverter  # ONNX is slow to import.
 
         if sdk := self.sdk_of(row):
             return QualcommConverter(row, dry_run(sdk, self.converter_of(row, sdk)))

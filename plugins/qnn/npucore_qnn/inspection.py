@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from npucore.sdk import BackendError, Inspection
-from npucore_qnn.shared.appbuilder import describe_binary
-from npucore_qnn.shared.socs import SOCS
+from npucore_qualcomm.native.appbuilder import describe_binary
+from npucore_qualcomm.target.socs import SOCS
 
 _START = b"\0\0\0\x02\0\0\0"
 

@@ -5,15 +5,15 @@ import shutil
 from pathlib import Path
 
 from npucore.sdk import Compiled, Quantized
-from npucore_qnn.shared.adoption import Adopting
-from npucore_qnn.shared.bench import SOURCE
-from npucore_qnn.shared.binding import Deployed, VendorTensor
-from npucore_qnn.shared.htp_config import write_htp_config
-from npucore_qnn.shared.installation import HOST, Sdk, host_library
-from npucore_qnn.shared.options import QualcommRow, runtime_of
-from npucore_qnn.shared.qnn_net_run import ANDROID_MODEL, HTP_EXTENSIONS
-from npucore_qnn.shared.quantizer_flags import quantizer_flags
-from npucore_qnn.shared.sdk_build import SdkBuild
+from npucore_qualcomm.formats.tensor_binding import Deployed, VendorTensor
+from npucore_qualcomm.precompiled import Adopting
+from npucore_qualcomm.sdk.build import SdkBuild
+from npucore_qualcomm.sdk.htp_config import write_htp_config
+from npucore_qualcomm.sdk.installation import HOST, Sdk, host_library
+from npucore_qualcomm.sdk.qnn_net_run import ANDROID_MODEL, HTP_EXTENSIONS
+from npucore_qualcomm.sdk.quantizer_flags import quantizer_flags
+from npucore_qualcomm.sdk.workdir import SOURCE
+from npucore_qualcomm.target.options import QualcommRow, runtime_of
 
 QAIRT, CLASSIC = "qairt-converter", "qnn-onnx-converter"
 _DLC = "model.dlc"

@@ -1,14 +1,14 @@
 from pathlib import Path
 
 from npucore.sdk import Compiler, Converter, Inspection, Runtime, UnavailableError, hookimpl
-from npucore_qnn.shared.backend import QualcommBackend
-from npucore_qnn.shared.dlc import read_dlc
-from npucore_qnn.shared.dry_run import dry_run
-from npucore_qnn.shared.installation import Sdk
-from npucore_qnn.shared.options import QualcommRow, runtime_of, soc_of
-from npucore_qnn.shared.refusals import ask_htp
-from npucore_qnn.shared.runtime import QualcommRuntime
-from npucore_qnn.shared.wheel_compiler import WheelCompiler
+from npucore_qualcomm.backend import QualcommBackend
+from npucore_qualcomm.formats.dlc import read_dlc
+from npucore_qualcomm.runtime import QualcommRuntime
+from npucore_qualcomm.sdk.dry_run import dry_run
+from npucore_qualcomm.sdk.installation import Sdk
+from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of
+from npucore_qualcomm.wheel.compiler import WheelCompiler
+from npucore_qualcomm.wheel.node_check import ask_htp
 from npucore_snpe.net_run import SnpeNetRun
 from npucore_snpe.operators import ask_table
 from npucore_snpe.sdk_compiler import CONVERTER, SdkCompiler, needs_snpe_1
@@ -41,7 +41,7 @@ class SnpeBackend(QualcommBackend):
 
     @hookimpl
     def npucore_converter(self, row: QualcommRow) -> Converter:
-        from npucore_qnn.shared.verdicts import QualcommConverter  # ONNX is slow to import.
+        from npucore_qualcomm.converter import QualcommConverter  # ONNX is slow to import.
 
         if sdk := self.sdk_of(row):
             return QualcommConverter(row, ask_table, dry_run(sdk, CONVERTER))

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from npucore.sdk import Latency, Profile, Sample, listed
-from npucore_qnn.shared.net_run import NetRunSession
-from npucore_qnn.shared.profiles import snpe_layers, snpe_mean_ms
+from npucore_qualcomm.sdk.net_run import NetRunSession
+from npucore_qualcomm.sdk.profiles import snpe_layers, snpe_mean_ms
 
 # The DSP flag also selects HTP. CPU fallback is off unless it is asked for.
 _RUNTIME_FLAGS = {

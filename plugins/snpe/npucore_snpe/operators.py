@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from npucore.sdk import Quantized, Verdict
-from npucore_qnn.shared.options import QualcommRow, runtime_of
+from npucore_qualcomm.target.options import QualcommRow, runtime_of
 
 if TYPE_CHECKING:
     import onnx_ir as ir

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from npucore.sdk import BackendError, Compiled, Quantized
-from npucore_qnn.shared.adoption import Adopting
-from npucore_qnn.shared.bench import SOURCE
-from npucore_qnn.shared.binding import Deployed
-from npucore_qnn.shared.installation import Sdk
-from npucore_qnn.shared.options import QualcommRow, runtime_of, soc_of, vtcm_mb_of
-from npucore_qnn.shared.quantizer_flags import quantizer_flags
-from npucore_qnn.shared.sdk_build import SdkBuild
+from npucore_qualcomm.formats.tensor_binding import Deployed
+from npucore_qualcomm.precompiled import Adopting
+from npucore_qualcomm.sdk.build import SdkBuild
+from npucore_qualcomm.sdk.installation import Sdk
+from npucore_qualcomm.sdk.quantizer_flags import quantizer_flags
+from npucore_qualcomm.sdk.workdir import SOURCE
+from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of, vtcm_mb_of
 
 CONVERTER = "snpe-onnx-to-dlc"
 _PREPARER = "snpe-dlc-graph-prepare"

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from npucore.sdk import BackendError
-from npucore_qnn.shared.c_api import LoadedGraph
+from npucore_qualcomm.native.c_api import LoadedGraph
 
 __version__ = os.environ["STAND_IN_APPBUILDER"]
 Runtime = SimpleNamespace(CPU="Cpu", HTP="Htp", GPU="Gpu")

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from npucore.sdk import Array, BackendError, Execution, Sample, UnavailableError, time_runs
-from npucore_qnn.shared.binding import Deployed, VendorTensor, name_key
-from npucore_qnn.shared.c_api import LoadedGraph
-from npucore_qnn.shared.dlc import read_dlc
+from npucore_qualcomm.formats.dlc import read_dlc
+from npucore_qualcomm.formats.tensor_binding import Deployed, VendorTensor, name_key
+from npucore_qualcomm.native.c_api import LoadedGraph
 
 
 class CApiSession:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npucore.sdk import BackendError, Compiled, TensorSpec
-from npucore_qnn.shared.appbuilder import describe_binary
-from npucore_qnn.shared.binding import Deployed, VendorTensor, bind_both
-from npucore_qnn.shared.dlc import read_dlc
-from npucore_qnn.shared.options import QualcommRow, processor_of, soc_of
+from npucore_qualcomm.formats.dlc import read_dlc
+from npucore_qualcomm.formats.tensor_binding import Deployed, VendorTensor, bind_both
+from npucore_qualcomm.native.appbuilder import describe_binary
+from npucore_qualcomm.target.options import QualcommRow, processor_of, soc_of
 
 
 def describe_file(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import AfterValidator, Field, PositiveInt
 
 from npucore.sdk import ConfigPath, Processor, Row, Settings
-from npucore_qnn.shared.socs import SOCS, Soc
+from npucore_qualcomm.target.socs import SOCS, Soc
 
 PerformanceMode = Literal[
     "burst",

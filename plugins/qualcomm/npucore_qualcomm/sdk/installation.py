@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from npucore.sdk import BackendError, Tool, UnavailableError, file_digest
-from npucore_qnn.shared.messages import REMEDIES
-from npucore_qnn.shared.options import QualcommOptions
+from npucore_qualcomm.sdk.error_hints import REMEDIES
+from npucore_qualcomm.target.options import QualcommOptions
 
 VARIABLES = ("QAIRT_SDK_ROOT", "QNN_SDK_ROOT", "SNPE_ROOT")
 HOW_TO_POINT = f"Set options.sdk_root, or {', '.join(VARIABLES[:-1])} or {VARIABLES[-1]}."

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from npucore.sdk import AndroidDevice, BackendError, UnavailableError, explain_failure, file_digest
-from npucore_qnn.shared.binding import Deployed, name_key
-from npucore_qnn.shared.installation import Sdk, version_numbers
-from npucore_qnn.shared.messages import REMEDIES
-from npucore_qnn.shared.options import QualcommOptions
+from npucore_qualcomm.formats.tensor_binding import Deployed, name_key
+from npucore_qualcomm.sdk.error_hints import REMEDIES
+from npucore_qualcomm.sdk.installation import Sdk, version_numbers
+from npucore_qualcomm.target.options import QualcommOptions
 
 ROOT = PurePosixPath("/data/local/tmp/npucore")
 _VALIDATOR = "qnn-platform-validator"

@@ -9,15 +9,15 @@ from npucore.sdk import (
     Session,
     UnavailableError,
 )
-from npucore_qnn.shared import appbuilder, wheel
-from npucore_qnn.shared.binding import Deployed
-from npucore_qnn.shared.c_session import CApiSession
-from npucore_qnn.shared.installation import HOW_TO_POINT, find_sdk
-from npucore_qnn.shared.net_run import NetRunSession
-from npucore_qnn.shared.options import QualcommRow, runtime_of, soc_of
-from npucore_qnn.shared.phone import Phone
-from npucore_qnn.shared.qnn_net_run import QnnNetRun
-from npucore_qnn.shared.wheel_compiler import WRAPPER
+from npucore_qualcomm.formats.tensor_binding import Deployed
+from npucore_qualcomm.native import appbuilder, provider
+from npucore_qualcomm.native.c_session import CApiSession
+from npucore_qualcomm.sdk.android import Phone
+from npucore_qualcomm.sdk.installation import HOW_TO_POINT, find_sdk
+from npucore_qualcomm.sdk.net_run import NetRunSession
+from npucore_qualcomm.sdk.qnn_net_run import QnnNetRun
+from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of
+from npucore_qualcomm.wheel.compiler import WRAPPER
 
 _NOT_SNPE = (
     "The QNN library ran this DLC, not libSNPE, "
@@ -60,7 +60,11 @@ class QualcommRuntime:
 
     def _on_device(self, bundle: Bundle, deployed: Deployed) -> Session:
         row = self._row
-        if not row.options.serial and self._wheel_can_load(deployed) and (npu := wheel.host_npu()):
+        if (
+            not row.options.serial
+            and self._wheel_can_load(deployed)
+            and (npu := provider.host_npu())
+        ):
             return self._on_wheel(bundle, deployed, npu)
         is_here = not row.options.serial and deployed.kind == "context"
         if is_here and appbuilder.is_installed() and appbuilder.is_on_snapdragon():
@@ -77,14 +81,14 @@ class QualcommRuntime:
         row, runtime = self._row, runtime_of(self._row)
         if runtime not in {"htp", "cpu"}:
             raise UnavailableError(f"Qualcomm has no simulator of the {runtime.upper()}.")
-        can_use_wheel = self._wheel_can_load(deployed) and wheel.has_simulator()
+        can_use_wheel = self._wheel_can_load(deployed) and provider.has_simulator()
         if deployed.toolchain == "wheel" and can_use_wheel:
             return self._on_wheel(bundle, deployed, None)
         # On x86, snpe-net-run has only its CPU runtime.
         net_run = self._net_run if runtime == "cpu" else QnnNetRun
         sdk = (
             find_sdk(row.options, net_run.tool)
-            if wheel.has_simulator() or runtime == "cpu"
+            if provider.has_simulator() or runtime == "cpu"
             else None
         )
         if sdk is not None and row.options.toolchain != "wheel":
@@ -108,7 +112,7 @@ class QualcommRuntime:
 
     def _wheel_can_load(self, deployed: Deployed) -> bool:
         is_plain = runtime_of(self._row) == "htp" and not self._row.options.op_packages
-        return is_plain and deployed.kind != "library" and wheel.is_installed()
+        return is_plain and deployed.kind != "library" and provider.is_installed()
 
     def _on_wheel(self, bundle: Bundle, deployed: Deployed, npu: str | None) -> Session:
         soc = soc_of(self._row)
@@ -118,7 +122,7 @@ class QualcommRuntime:
         execution = Execution(
             executed_on="device" if npu else "vendor_simulator",
             processor="npu",
-            description=f"{wheel.title()} on " + (f"this host's {npu}" if npu else simulator),
+            description=f"{provider.title()} on " + (f"this host's {npu}" if npu else simulator),
             warnings=(*self._remarks, *[_NOT_SNPE] * (self._net_run is not QnnNetRun)),
         )
         soc_model = None if npu else soc.soc_model
@@ -127,5 +131,5 @@ class QualcommRuntime:
         options = {"htp_performance_mode": self._row.options.performance_mode}
         simulated = {"soc_model": soc_model} if soc_model else {}
         return OnnxSession(
-            wheel.open_session(bundle.path / WRAPPER, options | simulated), execution
+            provider.open_session(bundle.path / WRAPPER, options | simulated), execution
         )

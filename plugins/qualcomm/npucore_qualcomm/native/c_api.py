@@ -15,8 +15,13 @@ from typing import Any
 import numpy as np
 
 from npucore.sdk import Array, BackendError, UnavailableError
-from npucore_qnn.shared import abi, wheel
-from npucore_qnn.shared.binding import DATA_TYPES, FIXED_POINT, VendorTensor, encoding_of
+from npucore_qualcomm.formats.tensor_binding import (
+    DATA_TYPES,
+    FIXED_POINT,
+    VendorTensor,
+    encoding_of,
+)
+from npucore_qualcomm.native import abi, provider
 
 _HTP_BACKEND_ID = 6
 
@@ -46,16 +51,16 @@ def _providers() -> tuple[abi.BackendProvider, abi.SystemProvider]:
     if (found := tuple(backend.core_version[:2])) != abi.TESTED_API:
         wanted, got = (".".join(map(str, version)) for version in (abi.TESTED_API, found))
         raise UnavailableError(
-            f"QNN's C API {got} is untested; npucore knows {wanted}. {wheel.REMEDY}"
+            f"QNN's C API {got} is untested; npucore knows {wanted}. {provider.REMEDY}"
         )
     return backend, _provider("QnnSystem", "QnnSystemInterface_getProviders", abi.SystemProvider)
 
 
 def _provider(library: str, entry: str, kind: Any) -> Any:
     providers, count = POINTER(POINTER(kind))(), c_uint32()
-    getattr(ctypes.CDLL(str(wheel.library_path(library))), entry)(byref(providers), byref(count))
+    getattr(ctypes.CDLL(str(provider.library_path(library))), entry)(byref(providers), byref(count))
     if not count.value:
-        raise UnavailableError(f"{library} offers no interface. {wheel.REMEDY}")
+        raise UnavailableError(f"{library} offers no interface. {provider.REMEDY}")
     return providers[0].contents
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from npucore.sdk import Model, Quantized, Review, Verdict, load_model
-from npucore_qnn.shared.hazards import slow_spots, unsafe_nodes
-from npucore_qnn.shared.options import QualcommRow, runtime_of, soc_of, vtcm_mb_of
+from npucore_qualcomm.target.known_problems import slow_spots, unsafe_nodes
+from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of, vtcm_mb_of
 
 Judge = Callable[[Quantized, QualcommRow], Mapping[str, Verdict]]
 """Gives verdicts on the nodes that it knows something about."""

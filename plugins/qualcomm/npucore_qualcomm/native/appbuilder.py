@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from npucore.sdk import BackendError, Execution, FunctionSession, Sample, UnavailableError
-from npucore_qnn.shared import c_api, wheel
-from npucore_qnn.shared.binding import Deployed, VendorTensor
+from npucore_qualcomm.formats.tensor_binding import Deployed, VendorTensor
+from npucore_qualcomm.native import c_api, provider
 
 NAME = "qai_appbuilder"
 _PROFILES = ("burst", "high_performance", "default")
@@ -65,7 +65,7 @@ def _release(context: Any) -> None:
 
 def describe_binary(path: Path) -> c_api.BinaryFacts:
     """With the wheel if it is there, which tells more and need not load the model."""
-    if wheel.is_installed() or not is_installed():
+    if provider.is_installed() or not is_installed():
         return c_api.describe_binary(path)
     context = _load(path)
     try:
@@ -99,7 +99,7 @@ class AppBuilderSession(FunctionSession):
     def __init__(self, path: Path, deployed: Deployed, performance_mode: str) -> None:
         if deployed.kind != "context":
             raise UnavailableError(f"npucore runs only context binaries through {NAME}.")
-        if not (is_on_snapdragon() or wheel.has_simulator()):
+        if not (is_on_snapdragon() or provider.has_simulator()):
             raise UnavailableError(f"{NAME} needs a Snapdragon, and this host is not one.")
         self._deployed, self._context = deployed, _load(path)
         by_name = {binding.vendor.name: binding for binding in deployed.inputs}

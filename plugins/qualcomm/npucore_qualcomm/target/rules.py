@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from npucore.sdk import Precision, TargetRules
-from npucore_qnn.shared.options import QualcommRow, runtime_of, soc_of
+from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of
 
 _INTEGER: frozenset[Precision] = frozenset({"w8a16", "w8a8", "w4a16", "w4a8"})
 

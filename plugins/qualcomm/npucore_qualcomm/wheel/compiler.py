@@ -13,12 +13,18 @@ from npucore.sdk import (
     follow_log,
     listed,
 )
-from npucore_qnn.shared import wheel
-from npucore_qnn.shared.adoption import Adopting, describe_file
-from npucore_qnn.shared.library_output import ddr_traffic, last_errors, latency_estimate
-from npucore_qnn.shared.options import QualcommRow, processor_of, runtime_of, soc_of, vtcm_mb_of
-from npucore_qnn.shared.refusals import refused_nodes
-from npucore_qnn.shared.socs import SOCS, Soc, estimating_chip
+from npucore_qualcomm.native import provider
+from npucore_qualcomm.precompiled import Adopting, describe_file
+from npucore_qualcomm.target.options import (
+    QualcommRow,
+    processor_of,
+    runtime_of,
+    soc_of,
+    vtcm_mb_of,
+)
+from npucore_qualcomm.target.socs import SOCS, Soc, estimating_chip
+from npucore_qualcomm.wheel.log_parsing import ddr_traffic, last_errors, latency_estimate
+from npucore_qualcomm.wheel.node_check import refused_nodes
 
 WRAPPER = "context.onnx"
 """The one-node model through which ONNX Runtime loads the binary."""
@@ -104,7 +110,7 @@ class WheelCompiler(Adopting):
             "ep.context_embed_mode": "0",
             "ep.context_file_path": str(wrapper),
         }
-        wheel.open_session(quantized.model.path, options, config=config, verbose=True)
+        provider.open_session(quantized.model.path, options, config=config, verbose=True)
 
     def _write_dlc(self, quantized: Quantized, folder: Path) -> Path:
         (dumps := Path("dlc").absolute()).mkdir()
@@ -112,7 +118,7 @@ class WheelCompiler(Adopting):
         soc = soc_of(self.row) if runtime_of(self.row) == "htp" else SOCS["sm8650"]
         options = {"soc_model": soc.soc_model, "dump_qnn_ir_dlc": 1, "dump_qnn_ir_dlc_dir": dumps}
         try:
-            wheel.open_session(quantized.model.path, options)
+            provider.open_session(quantized.model.path, options)
         except Exception as error:
             raise BackendError(
                 f"the wheel's DLC writer refuses this model. Use the SDK. {error}"

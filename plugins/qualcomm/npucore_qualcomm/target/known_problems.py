@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npucore.sdk import Plan, listed
-from npucore_qnn.shared.socs import Soc
+from npucore_qualcomm.target.socs import Soc
 
 # In the compiler's estimates, a 64-channel convolution on 56 x 56 takes six times the cycles
 # at 9 x 9 that it does at 7 x 7, and dilating a 3 x 3 adds up to a quarter.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from npucore.sdk import BackendError, Quantized, Verdict, follow_log, listed
-from npucore_qnn.shared import wheel
-from npucore_qnn.shared.library_output import last_errors, refusal_reasons, uncreated_ops
-from npucore_qnn.shared.options import QualcommRow, soc_of, vtcm_mb_of
+from npucore_qualcomm.native import provider
+from npucore_qualcomm.target.options import QualcommRow, soc_of, vtcm_mb_of
+from npucore_qualcomm.wheel.log_parsing import last_errors, refusal_reasons, uncreated_ops
 
 _REMEDIES = {
     r"incorrect Rank|rank": "Reshape the model so that the tensor has fewer axes.",
@@ -25,7 +25,7 @@ def ask_htp(quantized: Quantized, row: QualcommRow) -> Mapping[str, Verdict]:
             node=node,
             op_type=op_type,
             status="unsupported" if node in refused else "supported",
-            source=wheel.title(),
+            source=provider.title(),
             reason=refused.get(node, ""),
             remedy=_remedy(refused[node]) if node in refused else "",
         )
@@ -55,8 +55,8 @@ def refused_nodes(quantized: Quantized, row: QualcommRow) -> Mapping[str, str]:
     options = {"soc_model": soc_of(row).soc_model, "vtcm_mb": vtcm_mb_of(row)}
     on_cpu, failure = [], None
     try:
-        session = wheel.open_session(quantized.model.path, options, allow_cpu=True, verbose=True)
-        on_cpu = wheel.nodes_on_cpu(session)
+        session = provider.open_session(quantized.model.path, options, allow_cpu=True, verbose=True)
+        on_cpu = provider.nodes_on_cpu(session)
     except BackendError:
         raise
     except Exception as error:  # A refusal late in partitioning ends in an unrelated error.

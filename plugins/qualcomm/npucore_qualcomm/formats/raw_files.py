@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from npucore.sdk import BackendError, Sample, listed
-from npucore_qnn.shared.binding import Binding, name_key
+from npucore_qualcomm.formats.tensor_binding import Binding, name_key
 
 
 def write_raw_inputs(samples: Iterable[Sample], inputs: Sequence[Binding], folder: Path) -> str:

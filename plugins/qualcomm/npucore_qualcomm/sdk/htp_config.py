@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from npucore_qnn.shared.installation import version_numbers
-from npucore_qnn.shared.options import QualcommRow, soc_of, vtcm_mb_of
+from npucore_qualcomm.sdk.installation import version_numbers
+from npucore_qualcomm.target.options import QualcommRow, soc_of, vtcm_mb_of
 
 _OUTER, _INNER = "backend_extensions.json", "htp_config.json"
 

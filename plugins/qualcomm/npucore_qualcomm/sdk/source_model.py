@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from npucore.sdk import Model, load_model, lower_opset, save_model
-from npucore_qnn.shared.binding import name_key
+from npucore_qualcomm.formats.tensor_binding import name_key
 
 # Older converters know Gelu only as it was spelled before it had an operator.
 _NEWEST_SAFE_OPSET = 17

@@ -12,7 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npucore.sdk import BackendError, Encoding
-from npucore_qnn.shared.binding import DATA_TYPES, FIXED_POINT, VendorTensor, encoding_of
+from npucore_qualcomm.formats.tensor_binding import (
+    DATA_TYPES,
+    FIXED_POINT,
+    VendorTensor,
+    encoding_of,
+)
 
 _MAGIC = b"\xd5\x0a"
 _HEADER_BYTES = 8

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npucore.sdk import BackendError, Quantized, Tool, read_arrays
-from npucore_qnn.shared.binding import Binding
-from npucore_qnn.shared.installation import Sdk
-from npucore_qnn.shared.raw_files import write_raw_inputs
+from npucore_qualcomm.formats.raw_files import write_raw_inputs
+from npucore_qualcomm.formats.tensor_binding import Binding
+from npucore_qualcomm.sdk.installation import Sdk
 
 SOURCE, OVERRIDES, SCRIPT = "source.onnx", "overrides.json", "build.sh"
 _INPUT_LIST = "input_list.txt"
@@ -26,7 +26,7 @@ class Bench:
     def __init__(
         self, sdk: Sdk | None, folder: Path, quantized: Quantized, custom_ops: Sequence[str]
     ) -> None:
-        from npucore_qnn.shared.source_model import write_source  # ONNX is slow to import.
+        from npucore_qualcomm.sdk.source_model import write_source  # ONNX is slow to import.
 
         folder.mkdir()
         self.sdk, self.folder, self.quantized = sdk, folder, quantized

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from npucore.sdk import BackendError, Recipe
-from npucore_qnn.shared.bench import Bench
-from npucore_qnn.shared.binding import Binding
+from npucore_qualcomm.formats.tensor_binding import Binding
+from npucore_qualcomm.sdk.workdir import Bench
 
 # For each method, the ways to ask for it: flags, each with its value or None.
 _WAYS: dict[str, list[dict[str, str | None]]] = {

@@ -15,11 +15,17 @@ from npucore.sdk import (
     listed,
     unknown_name,
 )
-from npucore_qnn.shared import appbuilder, wheel
-from npucore_qnn.shared.installation import HOW_TO_POINT, Sdk, find_sdk
-from npucore_qnn.shared.options import QualcommOptions, QualcommRow, runtime_of, soc_of, vtcm_mb_of
-from npucore_qnn.shared.phone import detect_chip
-from npucore_qnn.shared.rules import rules_of
+from npucore_qualcomm.native import appbuilder, provider
+from npucore_qualcomm.sdk.android import detect_chip
+from npucore_qualcomm.sdk.installation import HOW_TO_POINT, Sdk, find_sdk
+from npucore_qualcomm.target.options import (
+    QualcommOptions,
+    QualcommRow,
+    runtime_of,
+    soc_of,
+    vtcm_mb_of,
+)
+from npucore_qualcomm.target.rules import rules_of
 
 _WITHOUT_SDK = ("wheel", "appbuilder")
 
@@ -109,8 +115,8 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
             return versions | {converter: sdk.fingerprint(converter)}
         if row.options.toolchain == "appbuilder":  # A precompiled file then needs no wheel.
             appbuilder.require_installed()
-            return wheel.versions() if wheel.is_installed() else {}
-        return wheel.versions() if self.uses_wheel(row) else versions
+            return provider.versions() if provider.is_installed() else {}
+        return provider.versions() if self.uses_wheel(row) else versions
 
     def pick(self, built: Sequence[str], device: str | None, options: QualcommOptions) -> str:
         socs = options.all_socs

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from npucore.sdk import BackendError, Quantized, Verdict, follow_log
-from npucore_qnn.shared.bench import SOURCE, Bench
-from npucore_qnn.shared.installation import Sdk
-from npucore_qnn.shared.options import QualcommRow
+from npucore_qualcomm.sdk.installation import Sdk
+from npucore_qualcomm.sdk.workdir import SOURCE, Bench
+from npucore_qualcomm.target.options import QualcommRow
 
 _NO_TRANSLATION = re.compile(r"No translation registered for op type (?:onnx_)?(\w+)")
 

@@ -6,11 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npucore.sdk import BackendError, Compiled, Placement, Quantized
-from npucore_qnn.shared.bench import OVERRIDES, SCRIPT, Bench
-from npucore_qnn.shared.binding import Binding, Deployed, VendorTensor, bind_both
-from npucore_qnn.shared.dlc import read_dlc
-from npucore_qnn.shared.installation import Sdk
-from npucore_qnn.shared.options import QualcommRow, processor_of, runtime_of, soc_of, vtcm_mb_of
+from npucore_qualcomm.formats.dlc import read_dlc
+from npucore_qualcomm.formats.tensor_binding import Binding, Deployed, VendorTensor, bind_both
+from npucore_qualcomm.sdk.installation import Sdk
+from npucore_qualcomm.sdk.workdir import OVERRIDES, SCRIPT, Bench
+from npucore_qualcomm.target.options import (
+    QualcommRow,
+    processor_of,
+    runtime_of,
+    soc_of,
+    vtcm_mb_of,
+)
 
 SCRIPT_FOLDER = "sdk"
 _TABLE_ROW = re.compile(r"^\|\s*(.+?)\s*\|\s*([\d, ]+?)\s*\|")

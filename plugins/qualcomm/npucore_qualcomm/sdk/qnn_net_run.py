@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from npucore.sdk import BackendError, Latency, Profile, Sample, UnavailableError
-from npucore_qnn.shared.binding import Deployed
-from npucore_qnn.shared.htp_config import write_htp_config
-from npucore_qnn.shared.installation import host_library
-from npucore_qnn.shared.net_run import NetRunSession
-from npucore_qnn.shared.profiles import qnn_inference_ms, qnn_layers
+from npucore_qualcomm.formats.tensor_binding import Deployed
+from npucore_qualcomm.sdk.htp_config import write_htp_config
+from npucore_qualcomm.sdk.installation import host_library
+from npucore_qualcomm.sdk.net_run import NetRunSession
+from npucore_qualcomm.sdk.profiles import qnn_inference_ms, qnn_layers
 
 HTP_EXTENSIONS = "QnnHtpNetRunExtensions"
 ANDROID_MODEL = "aarch64-android/libmodel.so"

@@ -17,12 +17,12 @@ from npucore.sdk import (
     UnavailableError,
     listed,
 )
-from npucore_qnn.shared.binding import Deployed, name_key
-from npucore_qnn.shared.installation import Sdk
-from npucore_qnn.shared.options import QualcommRow, processor_of, runtime_of
-from npucore_qnn.shared.phone import Phone
-from npucore_qnn.shared.profiles import LAYER_SUFFIX
-from npucore_qnn.shared.raw_files import read_raw_outputs, write_raw_inputs
+from npucore_qualcomm.formats.raw_files import read_raw_outputs, write_raw_inputs
+from npucore_qualcomm.formats.tensor_binding import Deployed, name_key
+from npucore_qualcomm.sdk.android import Phone
+from npucore_qualcomm.sdk.installation import Sdk
+from npucore_qualcomm.sdk.profiles import LAYER_SUFFIX
+from npucore_qualcomm.target.options import QualcommRow, processor_of, runtime_of
 
 OUTPUT = "output"
 _LIST = "input_list.txt"

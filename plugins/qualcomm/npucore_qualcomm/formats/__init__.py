@@ -1,0 +1,1 @@
+"""This package reads and writes Qualcomm's files, and maps their tensors to the user's."""

@@ -1,0 +1,1 @@
+"""This package loads Qualcomm's libraries into this process."""

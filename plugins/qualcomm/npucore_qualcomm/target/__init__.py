@@ -1,0 +1,1 @@
+"""This package describes Qualcomm's chips: their options, arithmetic and known problems."""

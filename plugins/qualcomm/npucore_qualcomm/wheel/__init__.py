@@ -1,0 +1,1 @@
+"""This package checks and compiles models with the libraries in Qualcomm's wheel."""
