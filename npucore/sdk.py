@@ -28,7 +28,7 @@ from npucore.contracts.errors import (
 from npucore.contracts.extension import Extension, Importer, Metric, SampleResult
 from npucore.contracts.operators import Fusion, Geometry, Postprocess, Preprocess, Scene
 from npucore.contracts.plan import Encoding, LayerMoments, Plan, RangeMethod, TensorStatistics
-from npucore.contracts.recipe import Precision, Recipe, TargetRules
+from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.results import Inspection
 from npucore.contracts.sessions import FunctionSession, time_runs
 from npucore.contracts.settings import ConfigPath, Settings
@@ -57,10 +57,12 @@ from npucore.quant.emulator import Emulator
 from npucore.vision.preprocess import YUV_MATRICES
 
 if TYPE_CHECKING:
+    from npucore.contracts.precision import Precision
     from npucore.graph.files import load_model, save_model
     from npucore.graph.old_opsets import lower_opset
     from npucore.graph.summary import count_macs
 else:
+    from npucore.contracts.released_precision import PRECISION_ALIAS as Precision  # noqa: N811
 
     def __getattr__(name: str) -> object:
         """ONNX takes seconds to import, so it loads only for the modules that ask for it."""

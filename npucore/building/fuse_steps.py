@@ -7,7 +7,8 @@ from npucore.config.rows.resolve import Job
 from npucore.contracts.artifacts import Model, Quantized
 from npucore.contracts.errors import InputError, unknown_name
 from npucore.contracts.plan import Plan
-from npucore.contracts.recipe import Precision, TargetRules
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import TargetRules
 from npucore.contracts.tensors import TensorSpec
 from npucore.vision.fusing import fusion_of, obstacle
 from npucore.vision.images import image_shape
@@ -68,7 +69,7 @@ def fuse_into(
     ahead = {step.name: pipeline.before[step.name] for step in fusion.before}
     behind = {step.name: pipeline.after[step.name] for step in fusion.after}
     is_half = rules.float32_runs_as_float16 or rules.integer_layers is not None
-    precision: Precision = "fp16" if is_half else "fp32"
+    precision: Precision = Precision.FP16 if is_half else Precision.FP32
     (folder := folder / "fused").mkdir()
     added: dict[str, Precision] = {}
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from npucore.contracts.artifacts import Compiled, Latency
-from npucore.contracts.recipe import Precision, Recipe
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import Document, Record
 from npucore.contracts.tensors import TensorSpec
 

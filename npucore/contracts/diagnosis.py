@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal, TypeAlias
 
 from npucore.contracts.artifacts import ExecutedOn
-from npucore.contracts.recipe import Precision
+from npucore.contracts.precision import Precision
 from npucore.contracts.records import Document, Record
 from npucore.contracts.results import Outcome, backend_exit_code
 

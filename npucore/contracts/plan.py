@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from npucore.contracts.recipe import Precision
+from npucore.contracts.precision import Precision
 from npucore.contracts.records import Record
 from npucore.contracts.tensors import Array
 

@@ -2,43 +2,29 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import BeforeValidator
-
-from npucore.contracts.settings import ConfigPath, Settings, spelled
+from npucore.contracts.precision import Precision
+from npucore.contracts.settings import ConfigPath, Settings
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-Precision: TypeAlias = Literal["fp32", "fp16", "w8a16", "w8a8", "w4a16", "w4a8"]
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
-
-INTEGER_BITS: Mapping[Precision, tuple[int, int]] = {
-    "w8a16": (8, 16),
-    "w8a8": (8, 8),
-    "w4a16": (4, 16),
-    "w4a8": (4, 8),
-}
-"""The weight bits and activation bits of each integer precision."""
+INTEGER_BITS = {p: (p.weight_bits, p.activation_bits) for p in Precision if p.is_integer}
 
 ALGORITHMS = ("rotation", "cle", "adaptive_rounding", "bias_correction")
 """In the order in which they run, however a recipe lists them."""
-
-_AnyCasePrecision = Annotated[
-    Precision, BeforeValidator(lambda name: spelled("precision", name, list(PRECISIONS)))
-]
 
 
 class Recipe(Settings):
     """The `quantization` section of the config."""
 
-    precision: Precision = "w8a8"
+    precision: Precision = Precision.W8A8
     quantizer: Literal["npucore", "vendor"] = "npucore"
     method: str = "mse"
     per_channel: bool | None = None
     algorithms: tuple[str, ...] = ALGORITHMS
-    overrides: dict[str, _AnyCasePrecision] = {}
+    overrides: dict[str, Precision] = {}
 
     encodings: ConfigPath | None = None
 
@@ -48,7 +34,7 @@ class Recipe(Settings):
 
     @property
     def has_integers(self) -> bool:
-        return any(precision in INTEGER_BITS for precision in self.precisions)
+        return any(precision.is_integer for precision in self.precisions)
 
     def overlaid(self, top: Self) -> Self:
         """This recipe with the keys that `top` sets laid over it. Overrides add up."""
@@ -73,7 +59,7 @@ class TargetRules:
     Activations are unsigned and asymmetric, and biases are int32.
     """
 
-    precisions: frozenset[Precision] = frozenset(PRECISIONS)
+    precisions: frozenset[Precision] = frozenset(Precision)
     """What a recipe may ask for."""
 
     float32_runs_as_float16: bool = False
@@ -118,17 +104,17 @@ class TargetRules:
     wants_samples: bool = False
     """The compiler needs some calibration samples even when the plan is ours."""
 
+    def __post_init__(self) -> None:
+        # Plugins may give precisions by name.
+        object.__setattr__(self, "precisions", frozenset(map(Precision, self.precisions)))
 
-_FINER: Mapping[Precision, Mapping[str, tuple[Precision, ...]]] = {
-    "w4a8": {"weight": ("w8a8", "fp16", "fp32"), "activation": ("w4a16", "fp16", "fp32")},
-    "w4a16": {"weight": ("w8a16", "fp16", "fp32"), "activation": ("fp32",)},
-    "w8a8": {"weight": ("fp16", "fp32"), "activation": ("w8a16", "fp16", "fp32")},
-    "w8a16": {"weight": ("fp16", "fp32"), "activation": ("fp16", "fp32")},
-    "fp16": {"weight": ("fp32",), "activation": ("fp32",)},
-}
-
-
-def finer_than(precision: Precision, kind: str, rules: TargetRules) -> list[Precision]:
-    """The target's precisions that hold a "weight" or an "activation" better, cheapest first."""
-    allowed = rules.precisions - ({"fp32"} if rules.float32_runs_as_float16 else set())
-    return [finer for finer in _FINER.get(precision, {}).get(kind, ()) if finer in allowed]
+    def finer_precisions(self, precision: Precision) -> list[Precision]:
+        """Return the target's precisions that improve on `precision`, the cheapest first."""
+        finer = [
+            other
+            for other in Precision
+            if other in self.precisions and other != precision and other.is_at_least(precision)
+        ]
+        if self.float32_runs_as_float16:
+            return [other for other in finer if other != Precision.FP32]
+        return finer

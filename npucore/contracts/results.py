@@ -16,7 +16,7 @@ from npucore.contracts.artifacts import (
 )
 from npucore.contracts.errors import BackendError
 from npucore.contracts.plan import Encoding
-from npucore.contracts.recipe import Precision
+from npucore.contracts.precision import Precision
 from npucore.contracts.records import Document, Record
 from npucore.contracts.tensors import TensorSpec
 

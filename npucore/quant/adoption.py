@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from npucore.contracts.errors import InputError, counted, listed
 from npucore.contracts.plan import Encoding, Imported
-from npucore.contracts.recipe import INTEGER_BITS, Precision, Recipe, TargetRules
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
 from npucore.graph.editing import Editor, constant, is_op, sole_reader
 from npucore.quant import grids
 from npucore.quant.operands import (

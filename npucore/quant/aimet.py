@@ -10,7 +10,7 @@ import numpy as np
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.plan import Encoding, Imported
-from npucore.contracts.recipe import Precision
+from npucore.contracts.precision import Precision
 from npucore.host.files import read_text
 from npucore.quant.grids import asymmetric
 
@@ -52,7 +52,7 @@ def _named_entries(content: dict[str, Any], major: int) -> Iterator[tuple[str, A
 def _read_0(channels: list[dict[str, Any]]) -> _Entry:
     bits = int(channels[0]["bitwidth"])
     if str(channels[0].get("dtype", "int")).lower() == "float":
-        return "fp16" if bits == 16 else "fp32"
+        return Precision.FP16 if bits == 16 else Precision.FP32
     if not channels[0].keys() & {"scale", "max"}:
         return bits
     scales, zero_points = zip(*(_grid_0(channel, bits) for channel in channels), strict=True)
@@ -73,7 +73,7 @@ def _grid_0(channel: dict[str, Any], bits: int) -> tuple[float, float]:
 def _read_1(entry: dict[str, Any]) -> _Entry:
     bits = int(entry["bw"])
     if entry["dtype"].upper() == "FLOAT":
-        return "fp16" if bits == 16 else "fp32"
+        return Precision.FP16 if bits == 16 else Precision.FP32
     if entry.get("enc_type", "PER_TENSOR") not in {"PER_TENSOR", "PER_CHANNEL"}:
         raise ValueError("no backend takes encodings in blocks")
     if "scale" not in entry:

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from pydantic_core import to_json
 
 from npucore.contracts.plan import Encoding, Plan
+from npucore.contracts.precision import Precision
 from npucore.quant.operands import data_inputs, float_outputs
 
 _Entries = list[dict[str, object]]
@@ -17,7 +18,7 @@ def write_encodings(graph: ir.Graph, plan: Plan, path: Path) -> None:
     constants = {name: _entries(e) for name, e in plan.constants.items() if e.bits != 32}
     for node in graph:
         precision = plan.precisions.get(str(node.name))
-        if precision == "fp16" or precision == "fp32":
+        if precision == Precision.FP16 or precision == Precision.FP32:
             as_float: _Entries = [{"bitwidth": int(precision[2:]), "dtype": "float"}]
             for value in float_outputs(node):
                 activations.setdefault(str(value.name), as_float)

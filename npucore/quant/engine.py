@@ -8,6 +8,7 @@ import onnx_ir as ir
 from npucore.contracts.artifacts import Model, Quantized
 from npucore.contracts.errors import counted
 from npucore.contracts.plan import Imported, LayerMoments, Plan, RangeMethod, TensorStatistics
+from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
 from npucore.contracts.stages import Calibration
 from npucore.graph.editing import Editor
@@ -55,7 +56,9 @@ class Engine:
         moments: Mapping[str, LayerMoments] = {}
         notes: list[str] = []
         # A float16 row needs no ranges to be built, but they tell what would overflow.
-        is_float32 = recipe.precisions == {"fp32"} and not self._rules.float32_runs_as_float16
+        is_float32 = (
+            recipe.precisions == {Precision.FP32} and not self._rules.float32_runs_as_float16
+        )
         if calibration is not None and not is_float32 and not _is_settled(model):
             # Imported encodings were made for the weights as they are.
             if recipe.has_integers and recipe.algorithms and model.imported is None:
@@ -150,7 +153,7 @@ class Engine:
 
         editor = at_opset(graph, required_opset(plan))
         write_qdq(editor, plan)
-        has_float16 = "fp16" in plan.precisions.values()
+        has_float16 = Precision.FP16 in plan.precisions.values()
         if has_float16 and not self._rules.float32_runs_as_float16:
             write_float16(editor, plan)
         deployed = simulation = save_model(editor.model, folder / "model.onnx")

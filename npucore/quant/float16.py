@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from npucore.contracts.plan import Plan
+from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant, subgraphs
 from npucore.quant.operands import data_inputs, float_outputs, is_float
@@ -60,7 +61,7 @@ def simulate_float16(editor: Editor, plan: Plan) -> None:
 
 
 def _float16_nodes(editor: Editor, plan: Plan) -> list[ir.Node]:
-    return [node for node in editor.graph if plan.precisions.get(str(node.name)) == "fp16"]
+    return [node for node in editor.graph if plan.precisions.get(str(node.name)) == Precision.FP16]
 
 
 def _retypable_inputs(model: ir.Model, node: ir.Node) -> list[int]:

@@ -4,13 +4,16 @@ import numpy as np
 import onnx_ir as ir
 
 from npucore.contracts.errors import listed
-from npucore.contracts.recipe import Precision
+from npucore.contracts.precision import Precision
 from npucore.graph.editing import is_op
 from npucore.quant.operands import data_inputs
 from npucore.quant.ranges import Ranges
 from npucore.quant.subject import Subject
 
-_WIDER: dict[Precision, Precision] = {"w8a8": "w8a16", "w4a8": "w4a16"}
+_WIDER: dict[Precision, Precision] = {
+    Precision.W8A8: Precision.W8A16,
+    Precision.W4A8: Precision.W4A16,
+}
 # An eighth of an 8-bit grid still gives 30 dB. Inside the model, later sums hide more.
 _AT_AN_OUTPUT, _INSIDE = 8, 32
 
@@ -23,7 +26,7 @@ def widen_joins(subject: Subject, ranges: Ranges) -> list[str]:
     stuck: list[str] = []
     for node in subject.editor.graph:
         name = str(node.name)
-        wider = _WIDER.get(subject.precisions.get(name, "fp32"))
+        wider = _WIDER.get(subject.precisions.get(name, Precision.FP32))
         if wider is None or name in subject.recipe.overrides:
             continue
         if nodes := _crushing(subject, node, ranges):

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from npucore.contracts.errors import listed
 from npucore.contracts.plan import TensorStatistics
+from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant, is_op
@@ -22,7 +23,7 @@ def shrink_masks(
     editor: Editor, statistics: Mapping[str, TensorStatistics], recipe: Recipe, rules: TargetRules
 ) -> list[str]:
     """Returns a warning if it changed any. A float32 model has no need of it."""
-    is_float32 = recipe.precisions == {"fp32"} and not rules.float32_runs_as_float16
+    is_float32 = recipe.precisions == {Precision.FP32} and not rules.float32_runs_as_float16
     if is_float32 or not any(is_op(node, "Softmax") for node in editor.graph):
         return []
     # A float operand can be as large as float16 allows. An integer one shares its adder's steps.

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from npucore.contracts.plan import Encoding, Plan, RangeMethod
-from npucore.contracts.recipe import INTEGER_BITS, Precision, Recipe, TargetRules
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant, is_op, sole_reader
 from npucore.quant import grids
@@ -149,7 +150,9 @@ class _Planner:
         name = str(value.name)
         if name not in self.activations:
             # It comes from an input or a float node: encode it for its most exacting reader.
-            readers = (self._precisions.get(str(node.name), "fp32") for node in value.consumers())
+            readers = (
+                self._precisions.get(str(node.name), Precision.FP32) for node in value.consumers()
+            )
             widest = max(INTEGER_BITS[p][1] for p in readers if p in INTEGER_BITS)
             self.activations[name] = self._own(value, widest)
         if self.activations[name].bits == bits:

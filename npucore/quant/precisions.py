@@ -5,7 +5,8 @@ from collections import defaultdict
 import onnx_ir as ir
 
 from npucore.contracts.errors import listed
-from npucore.contracts.recipe import INTEGER_BITS, Precision, Recipe, TargetRules
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
 from npucore.graph.editing import constant, is_op, sole_reader, subgraphs
 from npucore.quant.operands import computes_on_floats, data_inputs, float_outputs
 from npucore.quant.ranges import Ranges
@@ -28,13 +29,15 @@ def assign_precisions(
             recipe.overrides.get(name) or _inherited(node, recipe, rules) or recipe.precision
         )
         if precision in INTEGER_BITS and rules.integer_layers and not rules.integer_layers(node):
-            precision = "fp16"
+            precision = Precision.FP16
         if precision in INTEGER_BITS and (obstacle := _obstacle(node, rules, ranges)):
             left_in_float[obstacle].append(name)
-            precision = "fp32" if rules.integer_layers is None else "fp16"
-        if precision == "fp32" and rules.float32_runs_as_float16:
-            precision = "fp16"
-        if precision == "fp16" and any(peak > _FLOAT16_MAX for peak in _peaks(node, ranges)):
+            precision = Precision.FP32 if rules.integer_layers is None else Precision.FP16
+        if precision == Precision.FP32 and rules.float32_runs_as_float16:
+            precision = Precision.FP16
+        if precision == Precision.FP16 and any(
+            peak > _FLOAT16_MAX for peak in _peaks(node, ranges)
+        ):
             overflowing.append(name)
         precisions[name] = precision
     warnings = [f"Left in float ({why}): {listed(names)}." for why, names in left_in_float.items()]

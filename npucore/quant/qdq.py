@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npucore.contracts.plan import Encoding, Plan
+from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import INTEGER_BITS
 from npucore.graph.editing import Editor, constant
 from npucore.quant.operands import data_inputs, float_outputs
@@ -22,7 +23,7 @@ def write_qdq(editor: Editor, plan: Plan) -> None:
         editor.absorb(nodes.pop(follower), into=nodes[layer])
     writer = _Writer(editor, plan)
     for name, node in nodes.items():
-        if (precision := plan.precisions.get(str(name), "fp32")) in INTEGER_BITS:
+        if (precision := plan.precisions.get(str(name), Precision.FP32)) in INTEGER_BITS:
             writer.wrap(node, bits=INTEGER_BITS[precision][1])
     editor.drop_unused_constants()
 

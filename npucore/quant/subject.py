@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from npucore.contracts.plan import BIN_CENTRES, LayerMoments, TensorStatistics
-from npucore.contracts.recipe import INTEGER_BITS, Precision, Recipe, TargetRules
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor
 from npucore.quant.layers import Layer
@@ -28,7 +29,7 @@ class Subject:
 
     def bits(self, node: ir.Node) -> tuple[int, int] | None:
         """Of the weights and of the activations, if the node computes in integers."""
-        return INTEGER_BITS.get(self.precisions.get(str(node.name), "fp32"))
+        return INTEGER_BITS.get(self.precisions.get(str(node.name), Precision.FP32))
 
     def is_per_channel(self, node: ir.Node) -> bool:
         return scale_axis(node, self.recipe, self.rules) is not None

@@ -10,7 +10,7 @@ from npucore.config.rows.recipes import named
 from npucore.config.rows.resolve import BrokenJob, Job, resolve_jobs
 from npucore.config.single import load_config
 from npucore.contracts.errors import BackendError, InputError
-from npucore.contracts.recipe import PRECISIONS
+from npucore.contracts.precision import Precision
 from npucore.contracts.results import CheckOutcome, Conformance
 from npucore.host.progress import Progress
 from npucore.host.worker import Worker
@@ -51,7 +51,9 @@ def plugin_test(
     rules = job.plugins.backend.rules(job.row)
     start = {
         "row": entry | {"options": job.row.options.model_dump(mode="json", exclude_unset=True)},
-        "precisions": [precision for precision in PRECISIONS if precision in rules.precisions],
+        "precisions": [
+            precision for precision in reversed(Precision) if precision in rules.precisions
+        ],
     }
     with tempfile.TemporaryDirectory(prefix="npucore-") as scratch, Progress(progress) as bars:
         prober, outcomes = _Prober(Path(scratch, "worker.log"), start), []
@@ -66,7 +68,7 @@ def plugin_test(
 def _job_of(entry: Mapping[str, Any]) -> Job | BrokenJob:
     """At the first precision that the backend takes."""
     faults = []
-    for precision in ("w8a8", *PRECISIONS):
+    for precision in ("w8a8", *reversed(Precision)):
         config = {"model": "", "backends": [entry], "quantization": {"precision": precision}}
         try:
             return resolve_jobs(load_config(config), {})[0]

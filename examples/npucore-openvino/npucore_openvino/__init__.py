@@ -120,8 +120,8 @@ class OpenVinoBackend(sdk.Backend[OpenVinoOptions]):
 
     def rules(self, row: OpenVinoRow) -> sdk.TargetRules:
         if row.options.device == "cpu":
-            return sdk.TargetRules(precisions=frozenset({"fp32", "w8a8"}))
-        precisions: frozenset[sdk.Precision] = frozenset({"fp32", "fp16", "w8a8"})
+            return sdk.TargetRules(precisions=frozenset({sdk.Precision.FP32, sdk.Precision.W8A8}))
+        precisions = frozenset({sdk.Precision.FP32, sdk.Precision.FP16, sdk.Precision.W8A8})
         return sdk.TargetRules(precisions=precisions, float32_runs_as_float16=True)
 
     def toolchain(self, row: OpenVinoRow) -> Mapping[str, str]:

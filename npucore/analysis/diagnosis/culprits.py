@@ -9,7 +9,8 @@ from npucore.analysis.diagnosis.attribution import LEADERS, Blame
 from npucore.analysis.diagnosis.rounded_tensors import Suspect
 from npucore.contracts.diagnosis import Culprit, Histogram
 from npucore.contracts.plan import Plan
-from npucore.contracts.recipe import ALGORITHMS, Precision, Recipe, TargetRules, finer_than
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import ALGORITHMS, Recipe, TargetRules
 from npucore.contracts.tensors import Array, Sample
 from npucore.graph.editing import constant, is_op
 from npucore.metrics.fidelity import sqnr_db
@@ -35,7 +36,10 @@ def overrides_for(
     overrides = {}
     for node in suspect.deciders:
         own = plan.precisions.get(str(node.name))
-        if own is not None and (finer := finer_than(own, suspect.kind, rules)):
+        if own is None:
+            continue
+        finer = [p for p in rules.finer_precisions(own) if p.is_finer_for(suspect.kind, own)]
+        if finer:
             overrides[user_node(node.name, known)] = finer[0]
     return overrides
 

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from npucore.analysis.diagnosis.attribution import Blame
 from npucore.analysis.diagnosis.culprits import user_node
 from npucore.contracts.plan import Plan
-from npucore.contracts.recipe import INTEGER_BITS, Precision
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import INTEGER_BITS
 from npucore.graph.editing import static_shape
 from npucore.graph.summary import count_macs
 

@@ -7,12 +7,20 @@ from typing import Any
 
 from npucore.analysis.tuning.trials import Bench, OutOfTimeError
 from npucore.config.rows.failures import RowError
-from npucore.contracts.recipe import ALGORITHMS, INTEGER_BITS, Precision, Recipe
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import ALGORITHMS, INTEGER_BITS, Recipe
 from npucore.contracts.results import ComparedRow
 from npucore.contracts.tuning import Trial, TunedRow
 from npucore.report.facts import missed_gate
 
-_LADDER: tuple[Precision, ...] = ("w4a8", "w4a16", "w8a8", "w8a16", "fp16", "fp32")
+_LADDER: tuple[Precision, ...] = (
+    Precision.W4A8,
+    Precision.W4A16,
+    Precision.W8A8,
+    Precision.W8A16,
+    Precision.FP16,
+    Precision.FP32,
+)
 _METHODS = ("mse", "minmax", "percentile")
 _CLOSE_ENOUGH = 0.04  # Of all promotions. A finer search would only fit the samples.
 
@@ -56,7 +64,7 @@ class Search:
     def _more_bits(self, base: Trial) -> Iterator[list[Trial]]:
         job, uniform, mixes = self._bench.job, [], list[Trial]()
         rules = job.plugins.backend.rules(job.row)
-        allowed = rules.precisions - ({"fp32"} if rules.float32_runs_as_float16 else set())
+        allowed = rules.precisions - ({Precision.FP32} if rules.float32_runs_as_float16 else set())
         above = _LADDER[_LADDER.index(base.recipe.precision) + 1 :]
         coarse = base
         for precision in (precision for precision in above if precision in allowed):

@@ -17,7 +17,8 @@ from npucore.config.rows.failures import at_stage
 from npucore.config.rows.resolve import Job
 from npucore.contracts.artifacts import Model, Quantized
 from npucore.contracts.errors import BackendError
-from npucore.contracts.recipe import Precision, Recipe
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import Recipe
 from npucore.contracts.results import ComparedRow
 from npucore.contracts.tuning import Trial
 from npucore.data.dataset import spread

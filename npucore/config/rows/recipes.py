@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from npucore.contracts.errors import InputError, listed, unknown_name
-from npucore.contracts.recipe import ALGORITHMS, PRECISIONS, Precision, Recipe, TargetRules
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import ALGORITHMS, Recipe, TargetRules
 from npucore.contracts.settings import spelled
 
 
@@ -20,7 +21,7 @@ def checked_recipe(
 ) -> Recipe:
     """The recipe with its method and algorithms spelled as their quantizer does."""
     if refused := recipe.precisions - rules.precisions:
-        allowed = [precision for precision in PRECISIONS if precision in rules.precisions]
+        allowed = [precision for precision in reversed(Precision) if precision in rules.precisions]
         raise InputError(
             f"{target} cannot run {listed(sorted(refused))}. Choose from: {listed(allowed)}."
         )

@@ -9,6 +9,7 @@ from npucore.sdk import (
     Fusion,
     InputError,
     Inspection,
+    Precision,
     RangeMethod,
     Runtime,
     TargetRules,
@@ -66,7 +67,7 @@ class AscendBackend(Backend[AscendOptions]):
 
     def rules(self, row: AscendRow) -> TargetRules:
         return TargetRules(
-            precisions=frozenset({"fp32", "fp16", "w8a8"}),
+            precisions=frozenset({Precision.FP32, Precision.FP16, Precision.W8A8}),
             integer_layers=_has_integer_form,
             per_channel_ops=frozenset({"Conv", "ConvTranspose"}),
             custom_ops=frozenset(row.options.custom_ops),
