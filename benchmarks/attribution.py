@@ -13,7 +13,7 @@ import onnx_ir as ir
 from contest import contest
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from npucore.analysis.diagnosis.noise_analysis import Autopsy, quantize_for_study
+from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_study
 from npucore.graph.files import load_model
 from npucore.graph.sessions import cpu_session
 from npucore.project.calibration import CachedCalibration
@@ -66,7 +66,7 @@ def main(config: str, peers_python: str = "") -> None:
         )
         quantized = quantize_for_study(job, project.model, calibration, project.scratch)
         start = time.perf_counter()
-        blames = Autopsy(job, project.model, quantized).blames(samples)
+        blames = NoiseAnalysis(job, project.model, quantized).blames(samples)
         ours = time.perf_counter() - start
         print(f"attribution of {len(blames)} tensors: {ours:.1f} s")
         if peers_python:

@@ -6,7 +6,7 @@ from pathlib import Path
 from npucore.building.compile import Bundler
 from npucore.building.conversion import Converted, convert
 from npucore.config.rows.failures import at_stage
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Model
 from npucore.contracts.bundle import MANIFEST, Bundle, Manifest
 from npucore.contracts.errors import InputError
@@ -24,7 +24,7 @@ class Built:
 
 
 class Builder:
-    def __init__(self, project: Project, job: Job) -> None:
+    def __init__(self, project: Project, job: ResolvedRow) -> None:
         self._project = project
         self._job = job
         self._pipeline = project.pipeline.fusing(job.fuse)

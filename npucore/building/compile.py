@@ -12,7 +12,7 @@ from typing import Any
 from npucore.building.conversion import Converted
 from npucore.building.fuse_steps import fuse_into
 from npucore.config.rows.failures import at_stage
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Compiled, Latency, Model, Placement, Quantized
 from npucore.contracts.bundle import MANIFEST, Manifest, Part
 from npucore.contracts.errors import BackendError, listed
@@ -33,7 +33,7 @@ _SAMPLES_BESIDE_A_PLAN = 16
 
 @dataclass(frozen=True)
 class Bundler:
-    job: Job
+    job: ResolvedRow
     versions: Mapping[str, str]
     pipeline: Pipeline
     workers: Workers

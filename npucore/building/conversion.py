@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from npucore.building.fuse_steps import fuse_into
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Model, Review, Verdict
 from npucore.contracts.errors import BackendError, counted, listed
 from npucore.contracts.recipe import TargetRules
@@ -60,7 +60,12 @@ class Converted(Record):
 
 
 def convert(
-    original: Model, job: Job, rules: TargetRules, pipeline: Pipeline, worker: Worker, folder: Path
+    original: Model,
+    job: ResolvedRow,
+    rules: TargetRules,
+    pipeline: Pipeline,
+    worker: Worker,
+    folder: Path,
 ) -> Converted:
     whole = Model.model_validate(worker.call("convert", model=original, folder=folder))
     if (whole.inputs, whole.outputs) != (original.inputs, original.outputs):
@@ -76,7 +81,11 @@ def convert(
 
 
 def _check(
-    model: Model, job: Job, rules: TargetRules, worker: Worker, pipeline: Pipeline | None = None
+    model: Model,
+    job: ResolvedRow,
+    rules: TargetRules,
+    worker: Worker,
+    pipeline: Pipeline | None = None,
 ) -> Review:
     from npucore.quant.engine import Engine
 
@@ -90,7 +99,7 @@ def _check(
 def _split(
     whole: Model,
     refused: tuple[Verdict, ...],
-    job: Job,
+    job: ResolvedRow,
     rules: TargetRules,
     worker: Worker,
     folder: Path,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Model, Quantized
 from npucore.contracts.errors import InputError, unknown_name
 from npucore.contracts.plan import Plan
@@ -15,7 +15,9 @@ from npucore.vision.images import image_shape
 from npucore.vision.pipeline import Pipeline, kind_of
 
 
-def resolve_fuse(job: Job, pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> tuple[str, ...]:
+def resolve_fuse(
+    job: ResolvedRow, pipeline: Pipeline, inputs: Sequence[TensorSpec]
+) -> tuple[str, ...]:
     """The labels of the steps to fuse. One that was asked for and cannot be is an error."""
 
     def refusal(labels: Sequence[str]) -> str | None:
@@ -28,7 +30,7 @@ def resolve_fuse(job: Job, pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> 
             job.row, fusion_of(fused, inputs)
         )
 
-    before, after = list(pipeline.before), list(pipeline.after)
+    before, after = list(pipeline.preprocess), list(pipeline.postprocess)
     groups = {"preprocess": before, "postprocess": after}
     groups |= {
         kind_of(step): [s for s in before + after if kind_of(s) == kind_of(step)]
@@ -66,8 +68,8 @@ def fuse_into(
     from npucore.vision import onnx_steps
 
     fusion = fusion_of(pipeline, quantized.source.inputs)
-    ahead = {step.name: pipeline.before[step.name] for step in fusion.before}
-    behind = {step.name: pipeline.after[step.name] for step in fusion.after}
+    ahead = {step.name: pipeline.preprocess[step.name] for step in fusion.before}
+    behind = {step.name: pipeline.postprocess[step.name] for step in fusion.after}
     is_half = rules.float32_runs_as_float16 or rules.integer_layers is not None
     precision: Precision = Precision.FP16 if is_half else Precision.FP32
     (folder := folder / "fused").mkdir()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from npucore.config.rows.resolve import BrokenJob, Job
+from npucore.config.rows.resolve import InvalidRow, ResolvedRow
 from npucore.contracts.bundle import INDEX, Index, IndexEntry
 from npucore.contracts.errors import BackendError, InputError
 from npucore.contracts.results import BuiltRow
@@ -65,8 +65,10 @@ class OutputFolder:
         with replacing(self.path / name) as partial:
             partial.write_text(text, encoding="utf-8")
 
-    def write_index(self, jobs: Sequence[Job | BrokenJob], rows: Sequence[BuiltRow]) -> None:
-        indexed = {job.name for job in jobs if isinstance(job, Job) and job.is_indexed}
+    def write_index(
+        self, jobs: Sequence[ResolvedRow | InvalidRow], rows: Sequence[BuiltRow]
+    ) -> None:
+        indexed = {job.name for job in jobs if isinstance(job, ResolvedRow) and job.is_indexed}
         entries = [
             IndexEntry(backend=row.backend, target=row.target, bundle=row.bundle)
             for row in rows

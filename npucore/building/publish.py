@@ -5,7 +5,7 @@ from typing import Any
 from npucore.building.builder import Builder
 from npucore.building.output_folder import OutputFolder, keep_log
 from npucore.config.rows.failures import RowError
-from npucore.config.rows.resolve import BrokenJob, Job
+from npucore.config.rows.resolve import InvalidRow, ResolvedRow
 from npucore.contracts.bundle import Bundle, Manifest
 from npucore.contracts.results import BuiltRow
 from npucore.host.bundles import place_bundle
@@ -14,11 +14,14 @@ from npucore.project.project import Project
 
 
 def build_row(
-    project: Project, job: Job | BrokenJob, calibration: CachedCalibration | None, out: OutputFolder
+    project: Project,
+    job: ResolvedRow | InvalidRow,
+    calibration: CachedCalibration | None,
+    out: OutputFolder,
 ) -> tuple[BuiltRow, Bundle | None]:
     out.forget(job.name)
     try:
-        if isinstance(job, BrokenJob):
+        if isinstance(job, InvalidRow):
             raise job.error
         built = Builder(project, job).build(calibration)
     except RowError as error:

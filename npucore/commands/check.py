@@ -3,7 +3,7 @@
 from npucore.building.builder import Builder
 from npucore.building.output_folder import keep_log
 from npucore.config.rows.failures import RowError, at_stage
-from npucore.config.rows.resolve import BrokenJob, Job
+from npucore.config.rows.resolve import InvalidRow, ResolvedRow
 from npucore.config.single import ConfigSource
 from npucore.contracts.artifacts import Review
 from npucore.contracts.results import CheckedRow, CheckResult
@@ -22,11 +22,11 @@ def check(config: ConfigSource, *, progress: bool = False) -> CheckResult:
         return CheckResult(notes=(*project.notes, *missing), results=rows)
 
 
-def _check_row(project: Project, job: Job | BrokenJob) -> CheckedRow:
+def _check_row(project: Project, job: ResolvedRow | InvalidRow) -> CheckedRow:
     review = Review(verdicts=())
     outcome = {}
     try:
-        if isinstance(job, BrokenJob):
+        if isinstance(job, InvalidRow):
             raise job.error
         builder = Builder(project, job)
         if job.precompiled is not None:

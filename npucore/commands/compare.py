@@ -11,7 +11,7 @@ from npucore.building.builder import Builder
 from npucore.building.output_folder import OutputFolder, output_folder
 from npucore.building.publish import build_row, failed_outcome
 from npucore.config.rows.failures import RowError, at_stage
-from npucore.config.rows.resolve import UNFUSED, Job
+from npucore.config.rows.resolve import UNFUSED, ResolvedRow
 from npucore.config.single import ConfigSource
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.results import BuiltRow, ComparedRow, Report, Unfused
@@ -20,7 +20,7 @@ from npucore.evaluation.evaluate import evaluate, inputs_of
 from npucore.evaluation.gates import apply_gates, doubts
 from npucore.evaluation.parallel.routing import open_router
 from npucore.evaluation.parallel.scheduler import Shards
-from npucore.evaluation.reference import Truth, split_data
+from npucore.evaluation.reference import ReferenceData, split_data
 from npucore.metrics import FIDELITY_METRICS
 from npucore.project.calibration import CachedCalibration
 from npucore.project.project import Project, open_project
@@ -62,7 +62,7 @@ def compare_project(
     project.require_runnable("compare")
     dataset, evaluation = split_data(project)
     calibration = project.calibrating(dataset)
-    truth = Truth(project, evaluation)
+    truth = ReferenceData(project, evaluation)
     with (
         open_router(jobs, scheduler, project.workers) as router,
         output_folder(
@@ -95,7 +95,7 @@ def compare_project(
 class _Comparison:
     project: Project
     calibration: CachedCalibration | None
-    truth: Truth
+    truth: ReferenceData
     out: OutputFolder
     shards: Shards
 
@@ -104,7 +104,7 @@ class _Comparison:
         for job in self.project.jobs:
             row, bundle = build_row(self.project, job, self.calibration, self.out)
             built.append(row)
-            if bundle is not None and isinstance(job, Job):
+            if bundle is not None and isinstance(job, ResolvedRow):
                 runnable[row.name] = job, bundle
         self._run_ahead(*runnable.values())
         return [
@@ -114,13 +114,13 @@ class _Comparison:
             for row in built
         ]
 
-    def _run_ahead(self, *rows: tuple[Job, Bundle]) -> None:
+    def _run_ahead(self, *rows: tuple[ResolvedRow, Bundle]) -> None:
         self.shards.run_ahead((*row, inputs_of(self.project, *row, self.truth)) for row in rows)
 
-    def _evaluate(self, job: Job, bundle: Bundle) -> dict[str, Any]:
+    def _evaluate(self, job: ResolvedRow, bundle: Bundle) -> dict[str, Any]:
         return evaluate(self.project, job, bundle, self.truth, shards=self.shards)
 
-    def _row(self, built: BuiltRow, job: Job, bundle: Bundle) -> ComparedRow:
+    def _row(self, built: BuiltRow, job: ResolvedRow, bundle: Bundle) -> ComparedRow:
         project, out = self.project, self.out
         try:
             with at_stage("run"):
@@ -137,14 +137,16 @@ class _Comparison:
         warnings = (*row.warnings, *doubts(gates, row))
         return row.model_copy(update={"gates": apply_gates(gates, row), "warnings": warnings})
 
-    def _unfused(self, job: Job) -> Unfused:
+    def _unfused(self, job: ResolvedRow) -> Unfused:
         twin = replace(job, name=f"{job.name}{UNFUSED}", fuse=())
         bundle = Builder(self.project, twin).build(self.calibration).bundle
         self._run_ahead((twin, bundle))
         fields = self._evaluate(twin, bundle)
         moved = next((step.bytes for step in fields["pipeline"] if step.step == NETWORK), None)
         metrics = fields["metrics"]
-        if self.project.pipeline.after.keys() & job.fuse:  # The two then give different tensors.
+        if (
+            self.project.pipeline.postprocess.keys() & job.fuse
+        ):  # The two then give different tensors.
             metrics = {
                 name: score for name, score in metrics.items() if name not in FIDELITY_METRICS
             }

@@ -10,12 +10,12 @@ from npucore.analysis.diagnosis.summary import with_verdict
 from npucore.building.output_folder import OutputFolder, output_folder
 from npucore.building.publish import failed_outcome
 from npucore.config.rows.failures import RowError
-from npucore.config.rows.resolve import BrokenJob, Job
+from npucore.config.rows.resolve import InvalidRow, ResolvedRow
 from npucore.config.single import ConfigSource
 from npucore.contracts.diagnosis import DiagnosedRow, Diagnosis
 from npucore.contracts.errors import InputError
 from npucore.data.dataset import spread
-from npucore.evaluation.reference import Truth, split_data
+from npucore.evaluation.reference import ReferenceData, split_data
 from npucore.graph.sessions import cpu_session, infer
 from npucore.project.project import Project, open_project
 from npucore.report.html.pages import render_diagnosis
@@ -55,7 +55,7 @@ def _gather(project: Project, traced: int) -> Evidence:
     dataset, evaluation = split_data(project)
     calibration = project.calibrating(dataset)
     positions = spread(len(evaluation), max(_SURVEYED, traced))
-    pieces = {at: next(evaluation.pick([at]).pieces()) for at in positions}
+    pieces = {at: next(evaluation.pick([at]).prepare()) for at in positions}
     session, expected = cpu_session(project.reference), {}
     for at, piece in pieces.items():
         try:
@@ -63,15 +63,17 @@ def _gather(project: Project, traced: int) -> Evidence:
         except Exception as error:
             raise InputError(f"{piece.where}: the model fails on this sample: {error}") from error
     samples = {at: (piece.where, piece.inputs) for at, piece in pieces.items()}
-    return Evidence(project, calibration, Truth(project, evaluation), samples, expected, traced)
+    return Evidence(
+        project, calibration, ReferenceData(project, evaluation), samples, expected, traced
+    )
 
 
 def _diagnose_row(
-    evidence: Evidence, job: Job | BrokenJob, faults: list[str], out: OutputFolder
+    evidence: Evidence, job: ResolvedRow | InvalidRow, faults: list[str], out: OutputFolder
 ) -> DiagnosedRow:
     project = evidence.project
     out.forget(job.name)
-    if isinstance(job, BrokenJob):
+    if isinstance(job, InvalidRow):
         return DiagnosedRow(**job.identity, **failed_outcome(project, job.name, job.error, out))
     work = RowDiagnosis(evidence, job, out.path)
     try:

@@ -55,7 +55,7 @@ def run(
             with_log(path, workers.log_of(job.name)),
             remote_session(job, loaded, workers) as session,
         ):
-            pieces = dataset.pieces(track=partial(bars.track, "Running"))
+            pieces = dataset.prepare(track=partial(bars.track, "Running"))
             infer = with_result_names(session.stream, loaded.manifest.result_names)
             done = stream(pieces, infer, feed.pipeline, Stopwatch())
             results = (each.results for each in done if each.results is not None)

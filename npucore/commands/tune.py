@@ -13,12 +13,12 @@ from npucore.analysis.tuning.tuned_config import tuned_config
 from npucore.building.output_folder import output_folder
 from npucore.building.publish import failed_outcome
 from npucore.config.rows.failures import RowError
-from npucore.config.rows.resolve import BrokenJob, Job
+from npucore.config.rows.resolve import InvalidRow, ResolvedRow
 from npucore.config.single import ConfigSource
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.tuning import TunedRow, Tuning
 from npucore.data.dataset import spread
-from npucore.evaluation.reference import Truth, split_data
+from npucore.evaluation.reference import ReferenceData, split_data
 from npucore.project.project import Project, open_project
 from npucore.report.html.pages import render_tuning
 
@@ -46,7 +46,7 @@ def tune(
             raise project.loaded.fault("evaluation: tune needs two samples at the least. Add more.")
         calibration = project.calibrating(dataset)
         search, held_out = _split(project, len(evaluation))
-        truth, rows = Truth(project, evaluation.pick(search + held_out)), []
+        truth, rows = ReferenceData(project, evaluation.pick(search + held_out)), []
         first, second = [*range(len(search))], [*range(len(search), len(truth.dataset))]
         with output_folder(Path(out), (), project.progress, [_CONFIG, _JSON, _PAGE]) as folder:
             truth.run_reference()
@@ -55,7 +55,7 @@ def tune(
                 now = time.monotonic()
                 deadline = now + (end - now) / (len(project.jobs) - at)
                 try:
-                    if isinstance(job, BrokenJob):
+                    if isinstance(job, InvalidRow):
                         raise job.error
                     bench = Bench(
                         project, _ours(job), calibration or None, truth, first, second, deadline
@@ -88,7 +88,7 @@ def _require_tunable(project: Project) -> None:
                 f"{key}: {_CONFIG} must name its data. Save the samples, and give the path."
             )
     for job in project.jobs:
-        if isinstance(job, Job) and job.precompiled:
+        if isinstance(job, ResolvedRow) and job.precompiled:
             raise fault(f'row "{job.name}" is precompiled, so it has no recipe to tune. Remove it.')
     project.require_runnable("tune")
 
@@ -104,7 +104,7 @@ def _split(project: Project, count: int) -> tuple[list[int], list[int]]:
     )
 
 
-def _ours(job: Job) -> Job:
+def _ours(job: ResolvedRow) -> ResolvedRow:
     """With no fallback, and with our quantizer, since the vendor's takes no overrides."""
     recipe = job.row.recipe
     recipe = Recipe(precision=recipe.precision) if recipe.quantizer == "vendor" else recipe

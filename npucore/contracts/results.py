@@ -139,6 +139,12 @@ class GateResult(Record):
     value: float | None
     passed: bool
 
+    def describe_miss(self) -> str:
+        """Return a sentence that gives the limit and the row's figure."""
+        if self.value is None:
+            return f"gate {self.gate} is {self.limit:g}, but there is no figure for it."
+        return f"gate {self.gate} is {self.limit:g}, but the row has {self.value:.5g}."
+
 
 class ComparedRow(BuiltRow):
     executed_on: ExecutedOn | None = None

@@ -10,7 +10,7 @@ from typing import Any, Self
 from npucore.contracts.errors import InputError, counted
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.conform import conform
-from npucore.data.feed import Feed, Piece
+from npucore.data.feed import Feed, PreparedInput
 from npucore.data.listing import list_folder, read_input_list
 from npucore.data.sample_files import SampleFiles, is_image
 from npucore.data.source import Picture, Source
@@ -44,18 +44,18 @@ class Dataset:
         return len(self.indices)
 
     def __iter__(self) -> Iterator[Sample]:
-        return (piece.inputs for piece in self.pieces())
+        return (piece.inputs for piece in self.prepare())
 
-    def pieces(
+    def prepare(
         self, watch: Stopwatch | None = None, track: Tracker | None = None
-    ) -> Iterator[Piece]:
+    ) -> Iterator[PreparedInput]:
         """Every inference that the samples take. `track` wraps the samples, to show progress."""
         samples = self.source.read(self.indices)
         for index, sample in zip(
             self.indices, track(samples, len(self)) if track else samples, strict=True
         ):
             where = self.source.where(index)
-            yield from self.feed.pieces(sample, where, self.key, self.layout, watch or Stopwatch())
+            yield from self.feed.prepare(sample, where, self.key, self.layout, watch or Stopwatch())
 
     def feeding(self, pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Self:
         """The same samples, for a model that does some of the pipeline itself."""

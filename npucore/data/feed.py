@@ -14,7 +14,7 @@ from npucore.vision.pipeline import Pipeline, Stopwatch
 
 
 @dataclass(frozen=True)
-class Piece:
+class PreparedInput:
     where: str
     inputs: Sample
     scene: Scene
@@ -29,14 +29,14 @@ class Feed:
     network_inputs: Sequence[TensorSpec]
     """The user's model's, which differ if preprocess steps are fused."""
 
-    def pieces(
+    def prepare(
         self,
         sample: Mapping[str, Array | Picture],
         where: str,
         key: str,
         layout: str,
         watch: Stopwatch,
-    ) -> Iterator[Piece]:
+    ) -> Iterator[PreparedInput]:
         pictures = {name: entry for name, entry in sample.items() if isinstance(entry, Picture)}
         try:
             if len(pictures) == len(sample) == 1:
@@ -62,16 +62,18 @@ class Feed:
             key=key,
             layout="model" if arrays else layout,
         )
-        yield Piece(where, inputs, Scene(Geometry(size), None))
+        yield PreparedInput(where, inputs, Scene(Geometry(size), None))
 
-    def _of_picture(self, picture: Picture, where: str, watch: Stopwatch) -> Iterator[Piece]:
+    def _of_picture(
+        self, picture: Picture, where: str, watch: Stopwatch
+    ) -> Iterator[PreparedInput]:
         (spec,), (network,) = self.inputs, self.network_inputs
         tiles = self._prepared(picture, spec, network, watch)
         current = next(tiles, None)
         while current is not None:
             following = next(tiles, None)
             inputs = conform({spec.name: current[0]}, self.inputs, where=where, key="")
-            yield Piece(where, inputs, current[1], is_last=following is None)
+            yield PreparedInput(where, inputs, current[1], is_last=following is None)
             current = following
 
     def _prepared(

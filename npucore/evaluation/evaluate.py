@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import LayerTime
 from npucore.contracts.bundle import Bundle, Manifest
 from npucore.contracts.extension import SampleResult
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.dataset import Dataset, spread
-from npucore.data.feed import Piece
+from npucore.data.feed import PreparedInput
 from npucore.evaluation.parallel.scheduler import ShardedSession, Shards
-from npucore.evaluation.reference import Truth
+from npucore.evaluation.reference import ReferenceData
 from npucore.evaluation.scoring import score
 from npucore.project.project import Project
 from npucore.runtime.step_times import step_reports
@@ -20,7 +20,7 @@ from npucore.runtime.streaming import with_result_names
 from npucore.runtime.workers.client import remote_session
 
 
-def inputs_of(project: Project, job: Job, bundle: Bundle, truth: Truth) -> Dataset:
+def inputs_of(project: Project, job: ResolvedRow, bundle: Bundle, truth: ReferenceData) -> Dataset:
     """What `evaluate` feeds the bundle by default."""
     count = len(truth.dataset)
     picked = truth.dataset.pick(spread(count, job.samples or count))
@@ -29,9 +29,9 @@ def inputs_of(project: Project, job: Job, bundle: Bundle, truth: Truth) -> Datas
 
 def evaluate(
     project: Project,
-    job: Job,
+    job: ResolvedRow,
     bundle: Bundle,
-    truth: Truth,
+    truth: ReferenceData,
     among: Sequence[int] | None = None,
     on_simulator: int | None = None,
     shards: Shards | None = None,
@@ -51,7 +51,7 @@ def evaluate(
         title = f"{job.name}: scoring" if isinstance(session, ShardedSession) else title
         remarks: list[str] = []
 
-        def tell(piece: Piece, results: Sample) -> None:
+        def tell(piece: PreparedInput, results: Sample) -> None:
             facts = {"row": job.name, "backend": job.row.backend, "target": job.row.target}
             about: dict[str, Any] = facts | {"sample": piece.where, "pixels": piece.scene.pixels}
             told = SampleResult(**about, execution=execution, results=results)

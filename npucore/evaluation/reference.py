@@ -37,7 +37,7 @@ def split_data(project: Project) -> tuple[Dataset | None, Dataset]:
     return calibration, evaluation
 
 
-class Truth:
+class ReferenceData:
     """What rows are scored against. The reference's outputs wait on disk."""
 
     def __init__(self, project: Project, dataset: Dataset) -> None:
@@ -77,7 +77,7 @@ class Truth:
                     where = self.dataset.source.where(self.dataset.indices[position])
                     raise InputError(f"{where}: the model fails on this sample: {error}") from error
 
-        pieces = self.dataset.pieces(track=partial(project.progress.track, "Reference"))
+        pieces = self.dataset.prepare(track=partial(project.progress.track, "Reference"))
         for done in stream(pieces, run, project.pipeline, Stopwatch()):
             write_arrays(self._file(position, tile), done.outputs)
             tile += 1

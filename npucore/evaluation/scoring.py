@@ -9,8 +9,8 @@ import numpy as np
 from npucore.contracts.errors import BackendError
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.dataset import Tracker
-from npucore.data.feed import Piece
-from npucore.evaluation.reference import Truth
+from npucore.data.feed import PreparedInput
+from npucore.evaluation.reference import ReferenceData
 from npucore.evaluation.tasks import Detection
 from npucore.metrics.scorecard import Scorecard
 from npucore.runtime.streaming import Infer, stream
@@ -28,20 +28,22 @@ class Scores:
 
 def score(
     infer: Infer,
-    truth: Truth,
+    truth: ReferenceData,
     positions: Sequence[int],
     pipeline: Pipeline,
     boundary: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
     track: Tracker | None = None,
-    tell: Callable[[Piece, Sample], object] = lambda piece, results: None,
+    tell: Callable[[PreparedInput, Sample], object] = lambda piece, results: None,
 ) -> Scores:
     """`boundary` is the model's inputs, and its outputs that can be compared value by value."""
     dataset = truth.dataset.pick(positions).feeding(pipeline, boundary[0])
-    fused_after = {label: step for label, step in pipeline.after.items() if label in pipeline.fused}
+    fused_after = {
+        label: step for label, step in pipeline.postprocess.items() if label in pipeline.fused
+    }
     scorecard, task, watch = Scorecard(boundary[1]), truth.new_task(), Stopwatch()
     image = tile = inferences = 0
     extra = truth.new_metrics()
-    for done in stream(dataset.pieces(watch, track), infer, pipeline, watch):
+    for done in stream(dataset.prepare(watch, track), infer, pipeline, watch):
         position, piece = positions[image], done.piece
         expected = apply_steps(fused_after, truth.outputs(position, tile), piece.scene, Stopwatch())
         _require_comparable(expected, done.outputs, piece.where)

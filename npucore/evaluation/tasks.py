@@ -11,7 +11,7 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.results import Disagreement, Drop
 from npucore.contracts.tensors import Array, Sample
 from npucore.data.box_labels import read_mask
-from npucore.data.feed import Piece
+from npucore.data.feed import PreparedInput
 from npucore.metrics import detection
 from npucore.metrics.classification import TOP_K, paired_drop, percent, rank_of
 from npucore.metrics.segmentation import Confusion
@@ -22,7 +22,9 @@ _SAMPLES_SHOWN = 3
 
 
 class Task(Protocol):
-    def add(self, position: int, piece: Piece, expected: Sample, actual: Sample) -> None: ...
+    def add(
+        self, position: int, piece: PreparedInput, expected: Sample, actual: Sample
+    ) -> None: ...
 
     def results(self) -> tuple[dict[str, float], dict[str, Drop]]:
         """The metrics, and the drop in each that has labels."""
@@ -38,7 +40,7 @@ class Classification:
         self._ranks: list[tuple[int, int]] = []
         self._deepest = max(TOP_K.values())
 
-    def add(self, position: int, piece: Piece, expected: Sample, actual: Sample) -> None:
+    def add(self, position: int, piece: PreparedInput, expected: Sample, actual: Sample) -> None:
         best = int(expected[self._output].argmax())
         self._agreements.append(self._rank(best, actual) == 0)
         if self._labels is not None:
@@ -68,7 +70,7 @@ class Detection:
         self._lonely = self._confident = 0
         self._worst: list[tuple[int, int, Disagreement]] = []
 
-    def add(self, position: int, piece: Piece, expected: Sample, actual: Sample) -> None:
+    def add(self, position: int, piece: PreparedInput, expected: Sample, actual: Sample) -> None:
         wanted, got = Detections.unpack(expected), Detections.unpack(actual)
         ious = overlaps(wanted.boxes, got.boxes)
         masks = detection.unmatched(
@@ -121,7 +123,7 @@ class Segmentation:
         self._masks = masks
         self._reference, self._row = Confusion(classes), Confusion(classes)
 
-    def add(self, position: int, piece: Piece, expected: Sample, actual: Sample) -> None:
+    def add(self, position: int, piece: PreparedInput, expected: Sample, actual: Sample) -> None:
         path, scene = self._masks[position], piece.scene
         mask = read_mask(path)
         size = scene.geometry.size if scene.pixels is None else scene.pixels.shape[:2]

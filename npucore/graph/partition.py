@@ -16,7 +16,7 @@ _HEAVY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Piece:
+class Partition:
     nodes: Sequence[ir.Node]
     on_cpu: bool
 
@@ -46,21 +46,23 @@ def behind_cuts(graph: ir.Graph, cuts: Sequence[str], fuses: Collection[str]) ->
     return names
 
 
-def split(graph: ir.Graph, for_cpu: Collection[str], fuses: Collection[str]) -> list[Piece]:
-    """As few pieces as the order of the nodes allows. `fuses` names the layers of fused groups."""
+def split(graph: ir.Graph, for_cpu: Collection[str], fuses: Collection[str]) -> list[Partition]:
+    """Return as few partitions as the order of nodes allows. `fuses` names fusable layers."""
     on_cpu = {node for node in graph if node.name in for_cpu or not _is_static(node)}
     for node in graph:
         if (follower := _fused_follower(node, fuses)) and on_cpu & {node, follower}:
             on_cpu |= {node, follower}
-    pieces = _schedule(graph, on_cpu)
+    partitions = _schedule(graph, on_cpu)
     # An island without a single layer costs more to reach than it saves.
-    idle = [p for p in pieces if not p.on_cpu and not any(map(count_macs, p.nodes))]
-    if idle and len(idle) < sum(not piece.on_cpu for piece in pieces):
-        pieces = _schedule(graph, on_cpu | {node for piece in idle for node in piece.nodes})
-    return pieces
+    idle = [p for p in partitions if not p.on_cpu and not any(map(count_macs, p.nodes))]
+    if idle and len(idle) < sum(not partition.on_cpu for partition in partitions):
+        partitions = _schedule(
+            graph, on_cpu | {node for partition in idle for node in partition.nodes}
+        )
+    return partitions
 
 
-def _schedule(graph: ir.Graph, on_cpu: set[ir.Node]) -> list[Piece]:
+def _schedule(graph: ir.Graph, on_cpu: set[ir.Node]) -> list[Partition]:
     readers: dict[ir.Node, list[ir.Node]] = {node: [] for node in graph}
     waiting = {}
     for node in graph:
@@ -72,7 +74,7 @@ def _schedule(graph: ir.Graph, on_cpu: set[ir.Node]) -> list[Piece]:
         side: deque(n for n in graph if not waiting[n] and (n in on_cpu) == side)
         for side in (False, True)
     }
-    pieces, side = [], not ready[False]
+    partitions, side = [], not ready[False]
     while ready[side]:
         nodes = []
         while ready[side]:
@@ -81,26 +83,26 @@ def _schedule(graph: ir.Graph, on_cpu: set[ir.Node]) -> list[Piece]:
                 waiting[reader] -= 1
                 if not waiting[reader]:
                     ready[reader in on_cpu].append(reader)
-        pieces.append(Piece(nodes, side))
+        partitions.append(Partition(nodes, side))
         side = not side
-    return pieces
+    return partitions
 
 
-def extract(model: ir.Model, piece: Piece, pieces: Sequence[Piece]) -> ir.Model:
-    needed = {value for other in pieces for value in other.inputs} | set(model.graph.outputs)
-    outputs = [value for node in piece.nodes for value in node.outputs if value in needed]
-    graph = ir.convenience.extract(model.graph, piece.inputs, outputs)
+def extract(model: ir.Model, partition: Partition, partitions: Sequence[Partition]) -> ir.Model:
+    needed = {value for other in partitions for value in other.inputs} | set(model.graph.outputs)
+    outputs = [value for node in partition.nodes for value in node.outputs if value in needed]
+    graph = ir.convenience.extract(model.graph, partition.inputs, outputs)
     return ir.Model(graph, ir_version=model.ir_version, functions=list(model.functions.values()))
 
 
-def crossing_bytes(pieces: Sequence[Piece]) -> int:
+def crossing_bytes(partitions: Sequence[Partition]) -> int:
     """The size of the tensors that one side makes and the other reads."""
-    sides = {node: piece.on_cpu for piece in pieces for node in piece.nodes}
+    sides = {node: partition.on_cpu for partition in partitions for node in partition.nodes}
     crossing = {
         value
-        for piece in pieces
-        for value in piece.inputs
-        if (source := value.producer()) and sides[source] != piece.on_cpu
+        for partition in partitions
+        for value in partition.inputs
+        if (source := value.producer()) and sides[source] != partition.on_cpu
     }
     return sum(
         math.prod(static_shape(value) or ()) * int(value.dtype.itemsize)
@@ -109,14 +111,20 @@ def crossing_bytes(pieces: Sequence[Piece]) -> int:
     )
 
 
-def heavy_cuts(pieces: Sequence[Piece]) -> list[str]:
+def heavy_cuts(partitions: Sequence[Partition]) -> list[str]:
     """The first CPU node behind each crossing that has heavy layers on both of its sides."""
-    macs = [sum(count_macs(node) or 0 for node in piece.nodes) for piece in pieces]
+    macs = [sum(count_macs(node) or 0 for node in partition.nodes) for partition in partitions]
     least = _HEAVY_SHARE * sum(macs)
     return list(
         dict.fromkeys(
-            str((pieces[at].nodes[0] if pieces[at].on_cpu else pieces[at - 1].nodes[0]).name)
-            for at in range(1, len(pieces))
+            str(
+                (
+                    partitions[at].nodes[0]
+                    if partitions[at].on_cpu
+                    else partitions[at - 1].nodes[0]
+                ).name
+            )
+            for at in range(1, len(partitions))
             if min(sum(macs[:at]), sum(macs[at:])) > least
         )
     )

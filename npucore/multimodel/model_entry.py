@@ -11,7 +11,7 @@ from npucore.building.output_folder import OutputFolder
 from npucore.building.publish import build_row, built_row
 from npucore.config.multi_model import Entry, ModelsConfig, load_models_config
 from npucore.config.rows.failures import RowError
-from npucore.config.rows.resolve import BrokenJob, Job
+from npucore.config.rows.resolve import InvalidRow, ResolvedRow
 from npucore.config.single import Config, ConfigSource, Deployment, LoadedConfig, RowConfig
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import BackendError, InputError, UnavailableError
@@ -25,7 +25,7 @@ from npucore.runtime.loaded_bundle import LoadedBundle
 from npucore.runtime.locate import Locator
 from npucore.vision.pipeline import Pipeline
 
-Deployed = tuple[Job, Bundle]
+Deployed = tuple[ResolvedRow, Bundle]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Member:
         if self.entry.ready_made:
             return self._located(self.entry.ready_made)
         with self._to_build() as project:
-            if isinstance(job := project.jobs[0], BrokenJob):
+            if isinstance(job := project.jobs[0], InvalidRow):
                 raise job.error
             return job, Builder(project, job).build(
                 project.calibrating(project.calibration())
@@ -83,7 +83,7 @@ class Member:
                 project, project.jobs[0], project.calibrating(project.calibration()), out
             )
             built = project.jobs[0]
-            return row, (built, bundle) if bundle and isinstance(built, Job) else None
+            return row, (built, bundle) if bundle and isinstance(built, ResolvedRow) else None
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:

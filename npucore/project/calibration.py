@@ -14,7 +14,7 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.plan import LayerMoments, TensorStatistics
 from npucore.contracts.tensors import NamedSamples, Sample, TensorSpec
 from npucore.data.dataset import Dataset
-from npucore.data.feed import Piece
+from npucore.data.feed import PreparedInput
 from npucore.discovery.registry import code_digest
 from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
 from npucore.host.cache import Cache
@@ -37,7 +37,7 @@ class CachedCalibration:
         return replace(self, dataset=self.dataset.feeding(pipeline, inputs))
 
     def samples(self) -> Iterator[Sample]:
-        return (sample for _, sample in self._named(self.dataset.pieces()))
+        return (sample for _, sample in self._named(self.dataset.prepare()))
 
     def statistics(self, model: Model) -> Mapping[str, TensorStatistics]:
         from npucore.quant.statistics import collect_statistics, read_statistics, write_statistics
@@ -70,7 +70,7 @@ class CachedCalibration:
         observe: Callable[[NamedSamples, Path, Path], None],
     ) -> Path:
         def produce(folder: Path) -> None:
-            pieces = self.dataset.pieces(track=partial(self.progress.track, title))
+            pieces = self.dataset.prepare(track=partial(self.progress.track, title))
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 observe(self._named(pieces), Path(scratch), folder)
 
@@ -84,7 +84,7 @@ class CachedCalibration:
             return None
         return replace(self, earlier=(), part=None, whole=None), self.whole
 
-    def _named(self, pieces: Iterable[Piece]) -> NamedSamples:
+    def _named(self, pieces: Iterable[PreparedInput]) -> NamedSamples:
         sessions = [(model, cpu_session(model.path)) for model in self.earlier]
         for piece in pieces:
             known = dict(piece.inputs)

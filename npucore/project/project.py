@@ -14,7 +14,7 @@ import numpy as np
 from npucore.building.fuse_steps import resolve_fuse
 from npucore.commands.import_model import imported
 from npucore.config.rows.recipes import with_exact_overrides
-from npucore.config.rows.resolve import BrokenJob, Job, resolve_extensions, resolve_jobs
+from npucore.config.rows.resolve import InvalidRow, ResolvedRow, resolve_extensions, resolve_rows
 from npucore.config.single import ConfigSource, LoadedConfig, load_config
 from npucore.contracts.artifacts import Normalised
 from npucore.contracts.errors import InputError
@@ -33,7 +33,7 @@ from npucore.project.calibration import CachedCalibration
 from npucore.runtime.workers.client import Workers
 from npucore.vision.images import image_shape
 from npucore.vision.pipeline import Pipeline, Stopwatch
-from npucore.vision.results import Finisher
+from npucore.vision.results import Postprocessor
 
 _RECORD = "normalised.json"
 _WEIGHTS = "weights.json"
@@ -50,7 +50,7 @@ class Project:
         self.progress = progress
         self._datasets: dict[str, Dataset] = {}
         self.extensions = resolve_extensions(loaded)
-        jobs = resolve_jobs(loaded, self.extensions.of_bundles)
+        jobs = resolve_rows(loaded, self.extensions.of_bundles)
         self.pipeline = self._parse_pipeline()
         self.cache = Cache()
         self.source, self.notes = self._as_onnx()
@@ -89,7 +89,11 @@ class Project:
     def calibration(self) -> Dataset | None:
         dataset = self.dataset("calibration")
         for job in self.jobs:
-            if not isinstance(job, Job) or job.precompiled or not job.row.recipe.has_integers:
+            if (
+                not isinstance(job, ResolvedRow)
+                or job.precompiled
+                or not job.row.recipe.has_integers
+            ):
                 continue
             is_vendors = job.row.recipe.quantizer == "vendor"
             has_encodings = bool(job.row.recipe.encodings or self.model.imported)
@@ -134,7 +138,7 @@ class Project:
             raise self.loaded.fault(
                 f"preprocess: it ends at {list(size)}, but the model takes {list(shape[:2])}."
             )
-        if not self.pipeline.after or any(None in spec.shape for spec in self.model.outputs):
+        if not self.pipeline.postprocess or any(None in spec.shape for spec in self.model.outputs):
             return
 
         def try_on_zeros(_: Path) -> None:
@@ -143,7 +147,7 @@ class Project:
             outputs = {
                 spec.name: np.zeros(spec.static_shape, spec.dtype) for spec in self.model.outputs
             }
-            Finisher(self.pipeline, Stopwatch()).add(outputs, scene, is_last=True)
+            Postprocessor(self.pipeline, Stopwatch()).add(outputs, scene, is_last=True)
 
         try:  # Cached, since decoders need ONNX, which is slow to import.
             key = digest(self.model.digest, self.pipeline.dump(), code_digest("npucore"))
@@ -151,12 +155,14 @@ class Project:
         except InputError as error:
             raise self.loaded.fault(str(error)) from None
 
-    def _digest_model(self, first: Job | BrokenJob | None) -> str:
+    def _digest_model(self, first: ResolvedRow | InvalidRow | None) -> str:
         """The model file's own SHA-256, or a digest that covers its external weights too."""
         path = self.source
 
         def list_weights(folder: Path) -> None:
-            if isinstance(first, Job):  # A new model: it will be checked, and then compiled.
+            if isinstance(
+                first, ResolvedRow
+            ):  # A new model: it will be checked, and then compiled.
                 self.workers.prepare(first, 1 + first.needs_converter)
             from npucore.graph.files import weight_files
 
@@ -169,8 +175,8 @@ class Project:
         weights = [path.parent / name for name in json.loads((listing.path / _WEIGHTS).read_text())]
         return digest(own, [f.is_file() and file_digest(f) for f in weights]) if weights else own
 
-    def _normalise(self, jobs: Sequence[Job | BrokenJob]) -> tuple[Normalised, Path]:
-        rules = (job.plugins.backend.rules(job.row) for job in jobs if isinstance(job, Job))
+    def _normalise(self, jobs: Sequence[ResolvedRow | InvalidRow]) -> tuple[Normalised, Path]:
+        rules = (job.plugins.backend.rules(job.row) for job in jobs if isinstance(job, ResolvedRow))
         custom_ops = sorted({op for target in rules for op in target.custom_ops})
 
         def produce(folder: Path) -> None:
@@ -211,8 +217,10 @@ class Project:
                 return next(iter(data))
         return made_up_sample(inputs)
 
-    def _with_nodes(self, job: Job | BrokenJob, normalised: Normalised) -> Job | BrokenJob:
-        if isinstance(job, BrokenJob):
+    def _with_nodes(
+        self, job: ResolvedRow | InvalidRow, normalised: Normalised
+    ) -> ResolvedRow | InvalidRow:
+        if isinstance(job, InvalidRow):
             return job
         nodes = normalised.absorbed | {name: name for name in self.model.nodes}
         try:

@@ -9,7 +9,6 @@ from npucore.contracts.results import (
     Change,
     ComparedRow,
     Drop,
-    GateResult,
     Outcome,
     Report,
     StepReport,
@@ -74,11 +73,6 @@ def placement(row: BuiltRow) -> str:
 def failure(row: Outcome) -> str:
     lead = "unavailable" if row.status == "unavailable" else f"failed in {row.stage}"
     return f"{lead}: {row.error}" + (f"\nLog: {row.log}" if row.log else "")
-
-
-def missed_gate(gate: GateResult) -> str:
-    found = "there is no figure for it" if gate.value is None else f"the row has {gate.value:.5g}"
-    return f"gate {gate.gate} is {gate.limit:g}, but {found}."
 
 
 def change(item: Change) -> str:

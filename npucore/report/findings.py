@@ -39,7 +39,7 @@ def tuning_summary(row: TunedRow) -> list[str]:
         f"{lead} {row.chosen.title}. On {real.samples} held-out samples on the "
         f"{facts.ran_on(real)}: {figures or 'the gates have no figures'}."
     ]
-    sentences += [facts.missed_gate(gate) for gate in real.gates if not gate.passed]
+    sentences += [gate.describe_miss() for gate in real.gates if not gate.passed]
     sentences += [f"Passed over {t.title}: {t.rejected}." for t in row.trials if t.rejected]
     return sentences + ["The time ran out. Run it again to go on from here."] * row.out_of_time
 

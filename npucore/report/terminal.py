@@ -51,7 +51,7 @@ class Terminal:
                 self._labelled(row.name, effect)
             for gate in row.gates:
                 if not gate.passed:
-                    self._labelled(row.name, facts.missed_gate(gate), "red")
+                    self._labelled(row.name, gate.describe_miss(), "red")
         if report.baseline:
             self.say(f"\nSince the baseline of {report.baseline.created}:")
             for change in report.baseline.changes:

@@ -14,7 +14,7 @@ from npucore.contracts.artifacts import ExecutedOn, Latency
 from npucore.contracts.stages import Profiler
 from npucore.contracts.tensors import Array, Sample
 from npucore.data.dataset import open_dataset
-from npucore.data.feed import Feed, Piece
+from npucore.data.feed import Feed, PreparedInput
 from npucore.data.made_up import made_up_sample
 from npucore.data.source import Picture
 from npucore.data.spec import DataSpec
@@ -90,11 +90,13 @@ class BenchServer:
         self._layout = dataset.layout
         return list(dataset.source.read(dataset.indices))
 
-    def _pieces(self, frames: Sequence[_Frame], count: int, watch: Stopwatch) -> Iterator[Piece]:
+    def _pieces(
+        self, frames: Sequence[_Frame], count: int, watch: Stopwatch
+    ) -> Iterator[PreparedInput]:
         for frame in islice(cycle(frames), count):
-            yield from self._feed.pieces(frame, "input", "", self._layout, watch)
+            yield from self._feed.prepare(frame, "input", "", self._layout, watch)
 
-    def _run(self, pieces: Iterable[Piece], watch: Stopwatch) -> Iterator[Inference]:
+    def _run(self, pieces: Iterable[PreparedInput], watch: Stopwatch) -> Iterator[Inference]:
         def infer(sample: Sample) -> Sample:
             return checked_outputs(self._session.run([sample])[0], self._manifest.outputs)
 

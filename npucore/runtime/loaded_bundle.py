@@ -12,7 +12,7 @@ from npucore.contracts.artifacts import Execution
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import Array, Sample, TensorSpec
 from npucore.data.conform import conform
-from npucore.data.feed import Feed, Piece
+from npucore.data.feed import Feed, PreparedInput
 from npucore.data.source import Picture
 from npucore.host.prefetch import prefetched
 from npucore.runtime.streaming import stream, with_result_names
@@ -86,7 +86,7 @@ class LoadedBundle:
             raise InputError(f"{self._title}: it is closed. Use it inside its `with` block.")
         return checked_outputs(self._infer(sample), self.outputs)
 
-    def _pieces(self, frame: Frame, where: str) -> Iterator[Piece]:
+    def _pieces(self, frame: Frame, where: str) -> Iterator[PreparedInput]:
         first = self.inputs[0].name
         sample: dict[str, Array | Picture]
         if isinstance(frame, Mapping):
@@ -99,9 +99,9 @@ class LoadedBundle:
             raise InputError(
                 f"{where}: is {type(frame).__name__}. Give a file, an array, or arrays by name."
             )
-        return self._feed.pieces(sample, where, "", "model", Stopwatch())
+        return self._feed.prepare(sample, where, "", "model", Stopwatch())
 
-    def _results(self, pieces: Iterable[Piece]) -> Iterator[Sample]:
+    def _results(self, pieces: Iterable[PreparedInput]) -> Iterator[Sample]:
         infer = with_result_names(lambda samples: map(self._checked, samples), self._result_names)
         done = stream(pieces, infer, self._feed.pipeline, Stopwatch())
         return (each.results for each in done if each.results is not None)

@@ -10,7 +10,7 @@ from npucore.building.compile import Bundler
 from npucore.commands.inspect import inspect
 from npucore.config.rows.extensions import Extensions
 from npucore.config.rows.recipes import named
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.config.rows.stages import Plugins
 from npucore.config.single import DEFAULT_TIMEOUT_S
 from npucore.contracts.artifacts import ExecutedOn
@@ -48,7 +48,7 @@ class Locator:
         self._execute_on = execute_on
         self._timeout = timeout or DEFAULT_TIMEOUT_S
 
-    def find(self, path: Path) -> tuple[Job, Bundle]:
+    def find(self, path: Path) -> tuple[ResolvedRow, Bundle]:
         if path.is_file():
             return self._adopt(path)
         if (path / INDEX).is_file() and not (path / MANIFEST).exists():
@@ -61,7 +61,7 @@ class Locator:
         )
         return job, bundle
 
-    def _adopt(self, file: Path) -> tuple[Job, Bundle]:
+    def _adopt(self, file: Path) -> tuple[ResolvedRow, Bundle]:
         """A bundle in the cache that has the file's own names and layouts, and float values."""
         cache, content = Cache(), digest(file_digest(file), file.suffix, code_digest("npucore"))
         entry = cache.fetch("inspected", content, lambda to: inspect(file).write(to / _FOUND))
@@ -116,7 +116,7 @@ class Locator:
         target: str | None,
         stored: Mapping[str, Any],
         recipe: Recipe,
-    ) -> Job:
+    ) -> ResolvedRow:
         if self._execute_on not in {None, *plugins.backend.executes_on}:
             raise InputError(
                 unknown_name("execute_on", self._execute_on, plugins.backend.executes_on)
@@ -129,7 +129,7 @@ class Locator:
             recipe=recipe,
             execute_on=self._execute_on,
         )
-        return Job(backend, row, plugins, timeout=self._timeout)
+        return ResolvedRow(backend, row, plugins, timeout=self._timeout)
 
     def _validated(self, plugins: Plugins, stored: Mapping[str, Any]) -> Settings:
         try:

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import ExecutedOn, Execution
 from npucore.contracts.bundle import Bundle, Manifest
 from npucore.contracts.tensors import Sample
@@ -29,7 +29,7 @@ def open_bundle(
     return load_here(*Locator(target, options, execute_on).find(Path(path)), str(path))
 
 
-def load_here(job: Job, bundle: Bundle, title: str) -> LoadedBundle:
+def load_here(job: ResolvedRow, bundle: Bundle, title: str) -> LoadedBundle:
     session = open_session(job.plugins.runtime(job.row), bundle)
     try:
         execution = session.describe()

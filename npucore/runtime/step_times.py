@@ -24,13 +24,13 @@ def step_reports(
     """For one image. The network has a time only if `watch` took it."""
     if not watch.seconds:
         return ()
-    after = list(pipeline.after)
+    after = list(pipeline.postprocess)
     if pipeline.detects:
         after.insert(after.index("nms") + 1, TO_IMAGE)
     specs = (*manifest.inputs, *manifest.outputs)
     moved = sum(math.prod(n or 0 for n in s.shape) * np.dtype(s.dtype).itemsize for s in specs)
     reports = []
-    for label in ("decode", "tiling", *pipeline.before, NETWORK, *after):
+    for label in ("decode", "tiling", *pipeline.preprocess, NETWORK, *after):
         ms = 1000 * watch.seconds[label] / images if label in watch.seconds else None
         if label == NETWORK:
             size = moved * inferences // images

@@ -5,26 +5,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from npucore.contracts.tensors import Sample
-from npucore.data.feed import Piece
+from npucore.data.feed import PreparedInput
 from npucore.vision.pipeline import Pipeline, Stopwatch
-from npucore.vision.results import Finisher
+from npucore.vision.results import Postprocessor
 
 Infer = Callable[[Iterable[Sample]], Iterator[Sample]]
 
 
 @dataclass(frozen=True)
 class Inference:
-    piece: Piece
+    piece: PreparedInput
     outputs: Sample
     results: Sample | None
     """Of the whole image, once its last tile is done."""
 
 
 def stream(
-    pieces: Iterable[Piece], infer: Infer, pipeline: Pipeline, watch: Stopwatch
+    pieces: Iterable[PreparedInput], infer: Infer, pipeline: Pipeline, watch: Stopwatch
 ) -> Iterator[Inference]:
-    waiting: deque[Piece] = deque()  # A session may take several inputs before it answers.
-    finisher = Finisher(pipeline, watch)
+    waiting: deque[PreparedInput] = deque()  # A session may take several inputs before it answers.
+    finisher = Postprocessor(pipeline, watch)
 
     def inputs() -> Iterator[Sample]:
         for piece in pieces:

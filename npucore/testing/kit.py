@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from npucore.config.rows.recipes import named
-from npucore.config.rows.resolve import BrokenJob, Job, resolve_jobs
+from npucore.config.rows.resolve import InvalidRow, ResolvedRow, resolve_rows
 from npucore.config.single import load_config
 from npucore.contracts.errors import BackendError, InputError
 from npucore.contracts.precision import Precision
@@ -45,7 +45,7 @@ def plugin_test(
     chosen = [named("check", own, [*CHECKS, *_ONLY_IF_NAMED]) for own in checks or CHECKS]
     entry = {"backend": name, "target": target, "options": dict(options or {})}
     job = _job_of(entry)
-    if isinstance(job, BrokenJob):
+    if isinstance(job, InvalidRow):
         outcomes = [CheckOutcome(check="loads", status="fail", detail=str(job.error))]
         return Conformance(backend=job.backend, target=target, results=tuple(outcomes))
     rules = job.plugins.backend.rules(job.row)
@@ -65,13 +65,13 @@ def plugin_test(
     return Conformance(backend=job.row.backend, target=job.row.target, results=tuple(outcomes))
 
 
-def _job_of(entry: Mapping[str, Any]) -> Job | BrokenJob:
+def _job_of(entry: Mapping[str, Any]) -> ResolvedRow | InvalidRow:
     """At the first precision that the backend takes."""
     faults = []
     for precision in ("w8a8", *reversed(Precision)):
         config = {"model": "", "backends": [entry], "quantization": {"precision": precision}}
         try:
-            return resolve_jobs(load_config(config), {})[0]
+            return resolve_rows(load_config(config), {})[0]
         except InputError as error:
             faults.append(str(error).removeprefix("config: backends[0]: "))
     raise InputError(faults[0])

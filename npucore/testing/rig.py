@@ -14,7 +14,7 @@ import onnx
 from pydantic_core import to_json
 
 from npucore.building.builder import Builder
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.config.single import load_config
 from npucore.contracts.artifacts import Review
 from npucore.contracts.bundle import Bundle
@@ -65,10 +65,10 @@ class _Here:
 
 
 class _NoWorkers(Workers):
-    def prepare(self, job: Job, count: int = 1) -> None:
+    def prepare(self, job: ResolvedRow, count: int = 1) -> None:
         pass
 
-    def take(self, job: Job) -> AbstractContextManager[Worker]:
+    def take(self, job: ResolvedRow) -> AbstractContextManager[Worker]:
         (here := _Here()).call("start", **start_arguments(job))
         return nullcontext(cast(Worker, here))
 
@@ -76,7 +76,7 @@ class _NoWorkers(Workers):
 @dataclass(frozen=True)
 class Rig:
     project: Project
-    job: Job
+    job: ResolvedRow
     samples: list[Sample]
 
     def review(self) -> Review:
@@ -148,6 +148,6 @@ def rigged(
             "quantization": {"precision": precision, "method": "minmax", "algorithms": []},
         }
         project = Project(load_config(config), folder, Progress(False), _NoWorkers(folder))
-        if not isinstance(job := project.jobs[0], Job):
+        if not isinstance(job := project.jobs[0], ResolvedRow):
             raise job.error
         yield Rig(project, job, samples)

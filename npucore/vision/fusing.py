@@ -22,13 +22,13 @@ _RESULTS = {
 def obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | None:
     """Why the steps in `pipeline.fused` cannot be fused, if they cannot."""
     fused = pipeline.fused
-    for chain in (list(reversed(list(pipeline.before))), list(pipeline.after)):
+    for chain in (list(reversed(list(pipeline.preprocess))), list(pipeline.postprocess)):
         for nearer, further in pairwise(chain):
             if further in fused and nearer not in fused:
                 return (
                     f"{further} cannot be fused while {nearer}, between it and the model, is not."
                 )
-    steps: dict[str, Operator] = {**pipeline.before, **pipeline.after}
+    steps: dict[str, Operator] = {**pipeline.preprocess, **pipeline.postprocess}
     for label in filter(fused.__contains__, steps):
         step = steps[label]
         if type(step) is not OPERATORS.get(kind_of(label)) or isinstance(
@@ -37,17 +37,17 @@ def obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | None:
             return f"{label} runs only on the host."
         if isinstance(step, preprocess.Resampling) and step.matches == "pillow":
             return f"{label} cannot be fused while it matches Pillow. Set its matches: opencv."
-    return _entry_obstacle(pipeline, inputs) if fused & pipeline.before.keys() else None
+    return _entry_obstacle(pipeline, inputs) if fused & pipeline.preprocess.keys() else None
 
 
 def _entry_obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | None:
-    first = len(pipeline.before) - len(pipeline.fused & pipeline.before.keys())
-    label, step = list(pipeline.before.items())[first]
+    first = len(pipeline.preprocess) - len(pipeline.fused & pipeline.preprocess.keys())
+    label, step = list(pipeline.preprocess.items())[first]
     if len(inputs) != 1:
         return f"{label} cannot be fused into a model with several inputs."
     if any(
         isinstance(earlier, preprocess.Normalize)
-        for earlier in list(pipeline.before.values())[:first]
+        for earlier in list(pipeline.preprocess.values())[:first]
     ):
         return f"{label} cannot be fused behind normalize on the host, as the input is uint8."
     if isinstance(step, preprocess.Nv12) and pipeline.tiling:
@@ -67,11 +67,11 @@ def fusion_of(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Fusion:
             for label, step in chain.items()
             if label in pipeline.fused
         ]
-        for chain in (pipeline.before, pipeline.after)
+        for chain in (pipeline.preprocess, pipeline.postprocess)
     )
     frame = None
     if ahead:
-        first = len(pipeline.before) - len(ahead)
+        first = len(pipeline.preprocess) - len(ahead)
         height, width = pipeline.sizes()[first] or pipeline.sizes()[first + 1] or (0, 0)
         try:
             shape = (1, height, width, image_shape(inputs[0])[2])
@@ -86,5 +86,5 @@ def fusion_of(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Fusion:
 
 def result_names(pipeline: Pipeline) -> tuple[str, ...]:
     """What the last fused postprocess step gives, if there is one."""
-    fused = [kind_of(label) for label in pipeline.after if label in pipeline.fused]
+    fused = [kind_of(label) for label in pipeline.postprocess if label in pipeline.fused]
     return _RESULTS[fused[-1]] if fused else ()

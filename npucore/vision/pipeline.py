@@ -61,8 +61,8 @@ class Stopwatch:
 
 @dataclass(frozen=True)
 class Pipeline:
-    before: Mapping[str, Preprocess] = field(default_factory=dict)
-    after: Mapping[str, Postprocess] = field(default_factory=dict)
+    preprocess: Mapping[str, Preprocess] = field(default_factory=dict)
+    postprocess: Mapping[str, Postprocess] = field(default_factory=dict)
     tiling: Tiling | None = None
     fused: frozenset[str] = frozenset()
     """The labels of the steps that the deployed model does itself."""
@@ -82,10 +82,10 @@ class Pipeline:
             )
         except ValidationError as error:
             raise InputError(explain(error, under="tiling")) from None
-        for position, (label, step) in enumerate(pipeline.before.items()):
+        for position, (label, step) in enumerate(pipeline.preprocess.items()):
             if isinstance(step, Nv12) and position:
                 raise InputError(f"preprocess: {label} reads the raw frame, so it must be first.")
-        if [kind_of(label) for label in pipeline.before].count("color_order") > 1:
+        if [kind_of(label) for label in pipeline.preprocess].count("color_order") > 1:
             raise InputError("preprocess: color_order is given twice. Keep one.")
         if pipeline.tiling and not pipeline.detects:
             raise InputError("tiling merges detections, so postprocess needs an nms step.")
@@ -96,8 +96,8 @@ class Pipeline:
             return [{kind_of(label): step.model_dump(mode="json")} for label, step in chain.items()]
 
         return {
-            "preprocess": steps(self.before),
-            "postprocess": steps(self.after),
+            "preprocess": steps(self.preprocess),
+            "postprocess": steps(self.postprocess),
             "tiling": self.tiling and self.tiling.model_dump(mode="json"),
             "fused": sorted(self.fused),
         }
@@ -107,17 +107,17 @@ class Pipeline:
 
     @property
     def detects(self) -> bool:
-        return any(isinstance(step, postprocess.Nms) for step in self.after.values())
+        return any(isinstance(step, postprocess.Nms) for step in self.postprocess.values())
 
     @property
     def raw_frames(self) -> Nv12 | None:
-        first = next(iter(self.before.values()), None)
+        first = next(iter(self.preprocess.values()), None)
         return first if isinstance(first, Nv12) else None
 
     def sizes(self) -> list[Size | None]:
         """The size ahead of each step and after the last, where it is the same for every image."""
         known = [self.tiling.size if self.tiling else None]
-        for label, step in self.before.items():
+        for label, step in self.preprocess.items():
             size = known[-1]
             if isinstance(step, Nv12):
                 known.append(size or step.size)
@@ -132,7 +132,7 @@ class Pipeline:
 
     def prepare(self, content: Array, watch: Stopwatch) -> Iterator[tuple[Array, Geometry, Array]]:
         """For each tile: what the model takes, how the image maps to the network, and the image."""
-        steps = dict(self.before)
+        steps = dict(self.preprocess)
         image = pixels = content
         if (frames := self.raw_frames) is not None:
             del steps[label := next(iter(steps))]

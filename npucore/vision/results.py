@@ -23,9 +23,9 @@ def apply_steps(
     return tensors
 
 
-class Finisher:
+class Postprocessor:
     def __init__(self, pipeline: Pipeline, watch: Stopwatch) -> None:
-        steps = list(pipeline.after.items())
+        steps = list(pipeline.postprocess.items())
         # Steps up to NMS see one tile in the network's pixels; later ones see the whole image.
         cut = next(
             (at + 1 for at, (_, step) in enumerate(steps) if isinstance(step, Nms)), len(steps)

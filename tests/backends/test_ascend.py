@@ -162,7 +162,7 @@ NORMALIZE = {"normalize": {"mean": [123.675, 116.28, 103.53], "std": [58.4, 57.1
 def _aipp_for(steps, size):
     pipeline = Pipeline.parse({"preprocess": steps}, OPERATORS, None)
     network = TensorSpec(name="x", dtype="float32", shape=(1, 3, *size))
-    fusion = fusion_of(pipeline.fusing(list(pipeline.before)), [network])
+    fusion = fusion_of(pipeline.fusing(list(pipeline.preprocess)), [network])
     return pipeline, aipp.as_text(aipp.settings_for(fusion, FAMILIES["310P"]))
 
 

@@ -17,7 +17,7 @@ from PIL import Image
 import npucore
 from npucore import sdk
 from npucore.cli import app
-from npucore.config.rows.resolve import Job, resolve_jobs
+from npucore.config.rows.resolve import ResolvedRow, resolve_rows
 from npucore.config.single import load_config
 from npucore.vision.pipeline import OPERATORS, Pipeline
 from support.models import parse
@@ -53,7 +53,7 @@ def test_each_config_is_valid_for_the_schema_and_the_product(text):
     shown = {"backends": shown} if isinstance(shown, list) else shown
     config = {"model": "model.onnx", "backends": ["ort"]} | shown
     jsonschema.validate(config, SCHEMA)
-    assert all(isinstance(job, Job) for job in resolve_jobs(load_config(config), {}))
+    assert all(isinstance(job, ResolvedRow) for job in resolve_rows(load_config(config), {}))
     Pipeline.parse(config, OPERATORS, ROOT / "examples").sizes()
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import npucore
-from npucore.config.rows.resolve import resolve_jobs
+from npucore.config.rows.resolve import resolve_rows
 from npucore.config.single import load_config
 
 CLEAN = """\
@@ -23,7 +23,7 @@ def rows(tmp_path):
         path = tmp_path / "config.yaml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         loaded = load_config(path)
-        return loaded.config.model, {job.name: job.row for job in resolve_jobs(loaded, {})}
+        return loaded.config.model, {job.name: job.row for job in resolve_rows(loaded, {})}
 
     return rows
 
@@ -99,7 +99,7 @@ def test_no_typing_slip_gives_a_traceback(tmp_path_factory, position, slip):
     path = tmp_path_factory.mktemp("slip") / "config.yaml"
     path.write_text(CLEAN[:position] + slip + CLEAN[position + 1 :], encoding="utf-8")
     try:
-        outcome = resolve_jobs(load_config(path), {})[0].name
+        outcome = resolve_rows(load_config(path), {})[0].name
     except npucore.InputError as error:
         outcome = str(error)
     assert outcome == "qnn" or outcome.startswith(str(path))

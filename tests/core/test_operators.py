@@ -34,7 +34,7 @@ def before(pixels, *steps):
 def after(arrays, *steps, size=(64, 96)):
     tensors = {f"out{at}": array.astype(np.float32) for at, array in enumerate(arrays)}
     scene = Scene(Geometry(size), None)
-    return apply_steps(pipeline(postprocess=steps).after, tensors, scene, Stopwatch())
+    return apply_steps(pipeline(postprocess=steps).postprocess, tensors, scene, Stopwatch())
 
 
 def corners(centres, sizes):
@@ -109,8 +109,8 @@ def test_fused_preprocessing_is_the_hosts(steps):
     model = ir.from_proto(parse(f"(float[{shape}] x) => (float[{shape}] y) {{ y = Identity (x) }}"))
     whole = pipeline(preprocess=steps)
     network = TensorSpec(name="x", dtype="float32", shape=host.shape)
-    fusion = fusion_of(whole.fusing(list(whole.before)), [network])
-    onnx_steps.prepend(model, whole.before, fusion.frame, network)
+    fusion = fusion_of(whole.fusing(list(whole.preprocess)), [network])
+    onnx_steps.prepend(model, whole.preprocess, fusion.frame, network)
     fused = run_onnx(ir.to_proto(model), [{"pixels": frame.reshape(fusion.frame.shape)}])["y"][0]
     assert np.abs(fused - host).max() <= 1
     assert np.mean(fused == host) > 0.98
@@ -168,7 +168,7 @@ def test_nms_is_opencvs_and_the_same_fused(seed):
     ]
     assert Detections.unpack(host).scores.tolist() == sorted(kept)[::-1][: settings["max_boxes"]]
     spec = TensorSpec(name="x", dtype="float32", shape=(1, 6, 60))
-    model = onnx_steps.after_as_model(pipeline(postprocess=steps).after, [spec], (64, 96))
+    model = onnx_steps.after_as_model(pipeline(postprocess=steps).postprocess, [spec], (64, 96))
     for name, array in run_onnx(model, [{"x": rows.T[None]}]).items():
         np.testing.assert_array_equal(array[0], host[name])
 

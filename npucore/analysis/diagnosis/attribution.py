@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from npucore.analysis.diagnosis.replay import Replay
-from npucore.analysis.diagnosis.rounded_tensors import Suspect
+from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor
 from npucore.contracts.tensors import Array, Sample
 from npucore.host.machine import usable_cores
 from npucore.quant.grids import span
@@ -22,16 +22,16 @@ _SCREENED = 2
 
 
 @dataclass(frozen=True)
-class Blame:
-    suspect: Suspect
+class NoiseContribution:
+    suspect: RoundedTensor
     noise: float
     """Over the signal, summed over the outputs."""
     clipping: float
 
 
 def attribute(
-    replay: Replay, suspects: Sequence[Suspect], samples: Sequence[Sample]
-) -> list[Blame]:
+    replay: Replay, suspects: Sequence[RoundedTensor], samples: Sequence[Sample]
+) -> list[NoiseContribution]:
     """Worst first. The first `LEADERS` are measured on every sample."""
     study = _Study(replay, suspects, samples)
     study.follow(
@@ -50,10 +50,10 @@ def attribute(
     totals = study.totals()
     order = np.argsort(-totals, kind="stable").tolist()
     clipping = study.clipping(order[:LEADERS])
-    return [Blame(suspects[at], float(totals[at]), clipping.get(at, 0)) for at in order]
+    return [NoiseContribution(suspects[at], float(totals[at]), clipping.get(at, 0)) for at in order]
 
 
-def energy(expected: Array, actual: Array | float = 0.0) -> float:
+def squared_error(expected: Array, actual: Array | float = 0.0) -> float:
     """Of the difference, where the reference is an ordinary number."""
     with np.errstate(all="ignore"):
         difference = np.subtract(expected, actual, dtype=np.float32).reshape(-1)
@@ -65,7 +65,7 @@ def energy(expected: Array, actual: Array | float = 0.0) -> float:
 
 class _Study:
     def __init__(
-        self, replay: Replay, suspects: Sequence[Suspect], samples: Sequence[Sample]
+        self, replay: Replay, suspects: Sequence[RoundedTensor], samples: Sequence[Sample]
     ) -> None:
         self._replay, self._suspects, self._samples = replay, suspects, samples
         self._signal = dict.fromkeys(replay.outputs, 1e-30)
@@ -87,7 +87,7 @@ class _Study:
     def clipping(self, chosen: Iterable[int]) -> dict[int, float]:
         """Judged on the sample that each suspect harms most, by clipping it and not rounding."""
 
-        def clipped(suspect: Suspect, tensors: Sample) -> Sample:
+        def clipped(suspect: RoundedTensor, tensors: Sample) -> Sample:
             assert suspect.encoding is not None
             name = str(suspect.tensor.name)
             return {name: tensors[name].clip(*span(suspect.encoding))}
@@ -107,18 +107,21 @@ class _Study:
         tensors = self._replay.run(sample)
         changes = (self._replay.change_of(suspect, tensors) for suspect in self._suspects)
         return (
-            {name: energy(tensors[name]) for name in self._replay.outputs},
-            [sum(energy(tensors[name], new) for name, new in change.items()) for change in changes],
+            {name: squared_error(tensors[name]) for name in self._replay.outputs},
+            [
+                sum(squared_error(tensors[name], new) for name, new in change.items())
+                for change in changes
+            ],
         )
 
     def _measure(
-        self, pairs: Iterable[tuple[int, int]], change_of: Callable[[Suspect, Sample], Sample]
+        self, pairs: Iterable[tuple[int, int]], change_of: Callable[[RoundedTensor, Sample], Sample]
     ) -> dict[tuple[int, int], float]:
         def noise_of(tensors: Mapping[str, Array], at: int) -> float:
             outputs = self._replay.follow(change_of(self._suspects[at], tensors), tensors)
             # An output that changes its shape is as good as lost.
             return sum(
-                energy(tensors[name], new if new.shape == tensors[name].shape else 0)
+                squared_error(tensors[name], new if new.shape == tensors[name].shape else 0)
                 / self._signal[name]
                 for name, new in outputs.items()
             )

@@ -9,9 +9,9 @@ from npucore.analysis.diagnosis.divergence import (
     first_mismatch,
     tap_names,
 )
-from npucore.analysis.diagnosis.noise_analysis import Autopsy
+from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis
 from npucore.building.compile import Bundler
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Model
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.diagnosis import Divergence
@@ -27,8 +27,8 @@ from npucore.vision.pipeline import Pipeline
 
 def tap_backend(
     project: Project,
-    job: Job,
-    autopsy: Autopsy,
+    job: ResolvedRow,
+    autopsy: NoiseAnalysis,
     calibration: CachedCalibration | None,
     sample: Sample,
     scratch: Path,
@@ -53,7 +53,7 @@ def tap_backend(
         return {**sample, **next(session.stream([sample]))}
 
 
-def find_divergence(autopsy: Autopsy, tensors: Sample, folder: Path) -> Divergence | None:
+def find_divergence(autopsy: NoiseAnalysis, tensors: Sample, folder: Path) -> Divergence | None:
     """Writes the reproducer into `folder`, if there is a layer to report."""
     quantized = autopsy.quantized
     assert quantized.simulation is not None

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from npucore.analysis.diagnosis.attribution import LEADERS, Blame
-from npucore.analysis.diagnosis.rounded_tensors import Suspect
+from npucore.analysis.diagnosis.attribution import LEADERS, NoiseContribution
+from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor
 from npucore.contracts.diagnosis import Culprit, Histogram
 from npucore.contracts.plan import Plan
 from npucore.contracts.precision import Precision
@@ -30,7 +30,7 @@ def user_node(name: str | None, known: Collection[str]) -> str:
 
 
 def overrides_for(
-    suspect: Suspect, plan: Plan, rules: TargetRules, known: Collection[str]
+    suspect: RoundedTensor, plan: Plan, rules: TargetRules, known: Collection[str]
 ) -> dict[str, Precision]:
     """The next precision that makes the suspect finer, for each node that has a say in it."""
     overrides = {}
@@ -45,7 +45,7 @@ def overrides_for(
 
 
 def name_culprits(
-    blames: Sequence[Blame],
+    blames: Sequence[NoiseContribution],
     tensors: Sample,
     plan: Plan,
     recipe: Recipe,
@@ -79,7 +79,9 @@ def name_culprits(
     return tuple(culprits)
 
 
-def _free_remedies(blame: Blame, content: Array, recipe: Recipe, rules: TargetRules) -> list[str]:
+def _free_remedies(
+    blame: NoiseContribution, content: Array, recipe: Recipe, rules: TargetRules
+) -> list[str]:
     suspect = blame.suspect
     if suspect.encoding is None:
         return []
@@ -109,7 +111,7 @@ def _has_uneven_channels(tensor: Array) -> bool:
     return bool(peaks.max() > _UNEVEN * np.median(peaks))
 
 
-def _histogram(content: Array, suspect: Suspect) -> Histogram | None:
+def _histogram(content: Array, suspect: RoundedTensor) -> Histogram | None:
     values, encoding, encoded = content[np.abs(content) < 1e9].astype(float), suspect.encoding, None
     if encoding is not None:  # Of several channels' ranges, the widest.
         widest = {"scale": (max(encoding.scale),), "zero_point": encoding.zero_point[:1]}

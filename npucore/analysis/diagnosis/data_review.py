@@ -7,7 +7,7 @@ from npucore.analysis.diagnosis.data_checks import Profile, data_faults, profile
 from npucore.contracts.tensors import Sample
 from npucore.data.dataset import Dataset, spread
 from npucore.discovery.registry import code_digest
-from npucore.evaluation.reference import Truth
+from npucore.evaluation.reference import ReferenceData
 from npucore.graph.sessions import cpu_session, infer
 from npucore.host.digests import digest
 from npucore.project.calibration import CachedCalibration
@@ -34,7 +34,7 @@ def input_faults(project: Project, calibration: Dataset, evaluation: Dataset) ->
 def all_faults(
     project: Project,
     calibration: CachedCalibration | None,
-    truth: Truth,
+    truth: ReferenceData,
     samples: dict[int, tuple[str, Sample]],
 ) -> list[str]:
     """`samples` are some of the evaluation set, by position, each with its name."""

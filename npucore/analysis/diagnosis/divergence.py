@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npucore.analysis.diagnosis.attribution import energy
+from npucore.analysis.diagnosis.attribution import squared_error
 from npucore.contracts.plan import Plan
 from npucore.contracts.tensors import Sample
 from npucore.graph.cones import cone_of
@@ -71,12 +71,12 @@ def first_mismatch(simulation: ir.Model, plan: Plan, tensors: Sample) -> Mismatc
         expected, actual = infer(cpu_session(onnx, optimise=False), inputs)[name], tensors[name]
         if expected.shape != actual.shape or not expected.size:
             continue
-        noise, grid = energy(expected, actual), plan.activations.get(name)
+        noise, grid = squared_error(expected, actual), plan.activations.get(name)
         # Where 8 bits meet 16, a backend may round once where we round twice.
         is_mixed = any(n.outputs[0].dtype == ir.DataType.UINT8 for n in cone.nodes)
         step = 0 if grid is None else grid.scale[0] * (2 ** (grid.bits - 8) if is_mixed else 1)
         is_rounding = noise <= expected.size * (_MOST_STEPS * step) ** 2
-        if (decibels := sqnr_db(energy(expected), noise)) < _LEAST_DB and not is_rounding:
+        if (decibels := sqnr_db(squared_error(expected), noise)) < _LEAST_DB and not is_rounding:
             return Mismatch(name, decibels, onnx, inputs, {name: expected}, {name: actual})
     return None
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from npucore.analysis.diagnosis.attribution import Blame, attribute, energy
+from npucore.analysis.diagnosis.attribution import NoiseContribution, attribute, squared_error
 from npucore.analysis.diagnosis.culprits import name_culprits, user_node
 from npucore.analysis.diagnosis.divergence import add_taps, tap_names
 from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import find_suspects
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Model, Quantized
 from npucore.contracts.diagnosis import Culprit, DepthPoint
 from npucore.contracts.tensors import Sample
@@ -21,7 +21,7 @@ from npucore.quant.engine import Engine
 
 
 def quantize_for_study(
-    job: Job, model: Model, calibration: CachedCalibration | None, folder: Path
+    job: ResolvedRow, model: Model, calibration: CachedCalibration | None, folder: Path
 ) -> Quantized:
     quantizer = job.plugins.quantizer(job.row)
     if isinstance(quantizer, Engine):
@@ -34,9 +34,9 @@ def runner(model: Model, *, optimise: bool = False) -> Callable[[Sample], Sample
     return lambda sample: infer(session, sample)
 
 
-class Autopsy:
+class NoiseAnalysis:
     def __init__(
-        self, job: Job, model: Model, quantized: Quantized, on_cpu: Sequence[str] = ()
+        self, job: ResolvedRow, model: Model, quantized: Quantized, on_cpu: Sequence[str] = ()
     ) -> None:
         """`on_cpu` are the nodes that a split leaves in float."""
         self.quantized, self._recipe, self.known = quantized, job.row.recipe, model.nodes
@@ -54,7 +54,7 @@ class Autopsy:
     def with_rounded_weights(self, sample: Sample) -> Sample:
         return self._replay.run(sample, self.suspects)
 
-    def blames(self, samples: Sequence[Sample]) -> list[Blame]:
+    def blames(self, samples: Sequence[Sample]) -> list[NoiseContribution]:
         return attribute(self._replay, self._guilty, samples)
 
     def culprits(self, samples: Sequence[Sample], shown: Sample) -> tuple[Culprit, ...]:
@@ -76,8 +76,8 @@ class Autopsy:
         for sample in samples:
             exact, simulated = self._replay.run(sample), infer(session, sample)
             for name in names:
-                signal[name] += energy(exact[name])
-                noise[name] += energy(exact[name], simulated[name])
+                signal[name] += squared_error(exact[name])
+                noise[name] += squared_error(exact[name], simulated[name])
         return tuple(
             DepthPoint(
                 node=user_node(rounded[name].name, self.known),

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from npucore.analysis.diagnosis.rounded_tensors import Suspect, rounded
+from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor, rounded
 from npucore.contracts.plan import Plan
 from npucore.contracts.tensors import Array, Sample
 from npucore.graph.cones import Cone, cone_of
@@ -25,7 +25,7 @@ class _Step:
 
 
 class Replay:
-    def __init__(self, model: ir.Model, suspects: Sequence[Suspect], plan: Plan) -> None:
+    def __init__(self, model: ir.Model, suspects: Sequence[RoundedTensor], plan: Plan) -> None:
         self.outputs = [str(value.name) for value in model.graph.outputs]
         ends = {s.tensor for s in suspects if s.kind == "activation"} | set(model.graph.outputs)
         weighted = {s.node: s for s in suspects if s.kind == "weight"}
@@ -36,7 +36,9 @@ class Replay:
                 ends.update(float_outputs(node))
         cones = [cone_of(v, ends) for node in model.graph for v in node.outputs if v in ends]
         self._steps = [_Step(c, cpu_session(c.as_onnx(model), threads=1)) for c in cones]
-        self._variants: dict[Suspect, list[_Step]] = {suspect: [] for suspect in weighted.values()}
+        self._variants: dict[RoundedTensor, list[_Step]] = {
+            suspect: [] for suspect in weighted.values()
+        }
         for cone in cones:
             for suspect in (weighted[node] for node in cone.nodes if node in weighted):
                 stored = {
@@ -45,7 +47,7 @@ class Replay:
                 session = cpu_session(cone.as_onnx(model, stored), threads=1)
                 self._variants[suspect].append(_Step(cone, session))
 
-    def run(self, sample: Sample, rounding: Iterable[Suspect] = ()) -> dict[str, Array]:
+    def run(self, sample: Sample, rounding: Iterable[RoundedTensor] = ()) -> dict[str, Array]:
         """Every step's result, with the weights in `rounding` as they are deployed."""
         others = {step.result: step for s in rounding for step in self._variants.get(s, ())}
         tensors = dict(sample)
@@ -53,7 +55,7 @@ class Replay:
             tensors[step.result] = others.get(step.result, step).run(tensors)
         return tensors
 
-    def change_of(self, suspect: Suspect, tensors: Sample) -> dict[str, Array]:
+    def change_of(self, suspect: RoundedTensor, tensors: Sample) -> dict[str, Array]:
         """The tensors that differ first, if the suspect alone is rounded."""
         if suspect.kind == "weight":
             return {step.result: step.run(tensors) for step in self._variants[suspect]}

@@ -16,7 +16,7 @@ from npucore.quant.operands import clipping_bounds, data_inputs, float_outputs, 
 
 
 @dataclass(frozen=True, eq=False)
-class Suspect:
+class RoundedTensor:
     kind: Literal["weight", "activation"]
     node: ir.Node
     tensor: ir.Value
@@ -40,7 +40,7 @@ def rounded(content: Array, encoding: Encoding | None) -> Array:
 
 def find_suspects(
     graph: ir.Graph, deployed: ir.Graph, plan: Plan, rules: TargetRules
-) -> Iterator[Suspect]:
+) -> Iterator[RoundedTensor]:
     """`graph` is the exact float model. `deployed` is the same, with its weights adjusted."""
     for value in filter(is_float, graph.inputs):
         if readers := value.consumers():
@@ -59,14 +59,14 @@ def find_suspects(
                 if (content := constant(deployed.initializers[str(v.name)])) is not None
             }
             encoding = plan.constants.get(str(stored[0].name))
-            yield Suspect("weight", node, stored[0], encoding, (node,), contents)
+            yield RoundedTensor("weight", node, stored[0], encoding, (node,), contents)
         for value in float_outputs(node):
             yield from _activation(value, node, plan, rules)
 
 
 def _activation(
     value: ir.Value, node: ir.Node, plan: Plan, rules: TargetRules
-) -> Iterator[Suspect]:
+) -> Iterator[RoundedTensor]:
     encoding = _coarsest(value, plan)
     is_half = plan.precisions.get(str(node.name)) == "fp16"
     if encoding is None and (not is_half or _is_clipped_at_once(value)):
@@ -83,7 +83,7 @@ def _activation(
     layer = source.producer() if source and _is_clipped_at_once(source) else None
     if layer is not None and value.producer() and layer.op_type in rules.fuses_activation:
         node = deciders[0] = layer
-    yield Suspect("activation", node, value, encoding, tuple(deciders))
+    yield RoundedTensor("activation", node, value, encoding, tuple(deciders))
 
 
 def _coarsest(value: ir.Value, plan: Plan) -> Encoding | None:

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from npucore.analysis.diagnosis.attribution import energy
+from npucore.analysis.diagnosis.attribution import squared_error
 from npucore.analysis.diagnosis.backend_taps import find_divergence, tap_backend
-from npucore.analysis.diagnosis.noise_analysis import Autopsy, quantize_for_study, runner
+from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_study, runner
 from npucore.building.builder import Builder
 from npucore.config.rows.failures import RowError, at_stage
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.diagnosis import Loss, StageName, StageResult
 from npucore.contracts.errors import BackendError
 from npucore.contracts.tensors import Sample
 from npucore.data.dataset import spread
-from npucore.evaluation.reference import Truth
+from npucore.evaluation.reference import ReferenceData
 from npucore.graph.files import load_model, write_onnx
 from npucore.graph.sessions import cpu_session, infer
 from npucore.metrics.fidelity import SQNR_LIMIT_DB, sqnr_db
@@ -43,7 +43,7 @@ class Evidence:
 
     project: Project
     calibration: CachedCalibration | None
-    truth: Truth
+    truth: ReferenceData
     samples: Mapping[int, tuple[str, Sample]]
     """By position in the evaluation set, each with its name."""
     expected: Mapping[int, Sample]
@@ -54,10 +54,12 @@ class Evidence:
 class RowDiagnosis:
     """`fields` fills as the work goes, so that a backend that fails leaves the rest standing."""
 
-    def __init__(self, evidence: Evidence, job: Job, out: Path) -> None:
+    def __init__(self, evidence: Evidence, job: ResolvedRow, out: Path) -> None:
         project = self._project = evidence.project
         # A fused postprocess step gives other tensors than the reference.
-        self._job = replace(job, fuse=tuple(s for s in job.fuse if s in project.pipeline.before))
+        self._job = replace(
+            job, fuse=tuple(s for s in job.fuse if s in project.pipeline.preprocess)
+        )
         self._evidence, self._out = evidence, out
         some = list(evidence.samples)
         count = min(evidence.traced, job.samples or evidence.traced)
@@ -106,7 +108,9 @@ class RowDiagnosis:
             next(iter(dataset.pick([at]).feeding(pipeline, (frame,)))) for at in self._positions
         ]
 
-    def _simulate(self, builder: Builder, feeds: list[Sample], scratch: Path) -> Autopsy | None:
+    def _simulate(
+        self, builder: Builder, feeds: list[Sample], scratch: Path
+    ) -> NoiseAnalysis | None:
         job, converted = self._job, builder.converted()
         quantized = quantize_for_study(job, converted.whole, self._evidence.calibration, scratch)
         exact = runner(quantized.unrounded or quantized.source)
@@ -118,7 +122,7 @@ class RowDiagnosis:
             return None
         on_cpu = [node for part in converted.parts if part.on_cpu for node in part.model.nodes]
         autopsy, simulate = (
-            Autopsy(job, converted.whole, quantized, on_cpu),
+            NoiseAnalysis(job, converted.whole, quantized, on_cpu),
             runner(quantized.simulation),
         )
         self._stage(
@@ -139,7 +143,7 @@ class RowDiagnosis:
         pipeline, model = self._project.pipeline.fusing(self._job.fuse), self._project.model
         fusion, graph = fusion_of(pipeline, model.inputs), load_model(model)
         assert fusion.frame is not None
-        steps = {step.name: pipeline.before[step.name] for step in fusion.before}
+        steps = {step.name: pipeline.preprocess[step.name] for step in fusion.before}
         onnx_steps.prepend(graph, steps, fusion.frame, fusion.network_input)
         name = fusion.network_input.name
         graph.graph.outputs[:] = [v for node in graph.graph for v in node.outputs if v.name == name]
@@ -156,7 +160,7 @@ class RowDiagnosis:
         self._stage("backend", outputs, where)
         return outputs
 
-    def _tap(self, autopsy: Autopsy, outputs: Sequence[Sample], scratch: Path) -> None:
+    def _tap(self, autopsy: NoiseAnalysis, outputs: Sequence[Sample], scratch: Path) -> None:
         if _decibels(self._simulated, outputs) == SQNR_LIMIT_DB:
             return
         job, at = self._job, _furthest(self._simulated, outputs)
@@ -211,9 +215,11 @@ def _decibels(expected: Sequence[Sample], actual: Sequence[Sample]) -> float:
     pairs = list(zip(expected, actual, strict=True))
     return min(
         sqnr_db(
-            sum(energy(wanted[name]) for wanted, _ in pairs),
+            sum(squared_error(wanted[name]) for wanted, _ in pairs),
             sum(
-                energy(wanted[name], got[name] if got[name].shape == wanted[name].shape else 0)
+                squared_error(
+                    wanted[name], got[name] if got[name].shape == wanted[name].shape else 0
+                )
                 for wanted, got in pairs
             ),
         )

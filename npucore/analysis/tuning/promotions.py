@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
-from npucore.analysis.diagnosis.attribution import Blame
+from npucore.analysis.diagnosis.attribution import NoiseContribution
 from npucore.analysis.diagnosis.culprits import user_node
 from npucore.contracts.plan import Plan
 from npucore.contracts.precision import Precision
@@ -44,7 +44,7 @@ def bit_operations(graph: ir.Graph, plan: Plan) -> float:
 
 
 def promotion_order(
-    blames: Sequence[Blame], base: Precision, finer: Precision, known: Collection[str]
+    blames: Sequence[NoiseContribution], base: Precision, finer: Precision, known: Collection[str]
 ) -> list[list[str]]:
     """Steps of nodes to raise from `base` to `finer`, by the noise removed for the cost added."""
     is_float = finer not in INTEGER_BITS

@@ -11,7 +11,6 @@ from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import ALGORITHMS, INTEGER_BITS, Recipe
 from npucore.contracts.results import ComparedRow
 from npucore.contracts.tuning import Trial, TunedRow
-from npucore.report.facts import missed_gate
 
 _LADDER: tuple[Precision, ...] = (
     Precision.W4A8,
@@ -126,7 +125,7 @@ class Search:
         if self._bench.holds_up(trial):
             try:
                 row = self._bench.confirm(trial)
-                missed = [missed_gate(gate) for gate in row.gates if not gate.passed]
+                missed = [gate.describe_miss() for gate in row.gates if not gate.passed]
                 reason = f"on the backend, {missed[0].removesuffix('.')}" if missed else ""
             except RowError as error:
                 if error.is_unavailable:

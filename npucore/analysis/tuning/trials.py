@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from npucore.analysis.diagnosis.noise_analysis import Autopsy, quantize_for_study, runner
+from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_study, runner
 from npucore.analysis.tuning.promotions import bit_operations, promotion_order
 from npucore.building.builder import Builder
 from npucore.building.compile import estimate_of
 from npucore.config.rows.failures import at_stage
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Model, Quantized
 from npucore.contracts.errors import BackendError
 from npucore.contracts.precision import Precision
@@ -24,7 +24,7 @@ from npucore.contracts.tuning import Trial
 from npucore.data.dataset import spread
 from npucore.evaluation.evaluate import evaluate
 from npucore.evaluation.gates import apply_gates
-from npucore.evaluation.reference import Truth
+from npucore.evaluation.reference import ReferenceData
 from npucore.evaluation.scoring import score
 from npucore.graph.files import load_model
 from npucore.host.digests import digest
@@ -42,9 +42,9 @@ class OutOfTimeError(Exception):
 @dataclass(frozen=True)
 class Bench:
     project: Project
-    job: Job
+    job: ResolvedRow
     calibration: CachedCalibration | None
-    truth: Truth
+    truth: ReferenceData
     search: Sequence[int]
     held_out: Sequence[int]
     deadline: float
@@ -82,7 +82,7 @@ class Bench:
             quantized = quantize_for_study(job, self._model, self.calibration, folder)
             chosen = [self.search[at] for at in spread(len(self.search), _ATTRIBUTED)]
             samples = [next(iter(self.truth.dataset.pick([at]))) for at in chosen]
-            blames = Autopsy(job, self._model, quantized).blames(samples)
+            blames = NoiseAnalysis(job, self._model, quantized).blames(samples)
             return promotion_order(blames, recipe.precision, finer, self.project.model.nodes)
 
         steps: list[list[str]] = self._cached(
@@ -110,7 +110,7 @@ class Bench:
     def _model(self) -> Model:
         return Builder(self.project, self.job).converted().whole
 
-    def _with(self, recipe: Recipe) -> Job:
+    def _with(self, recipe: Recipe) -> ResolvedRow:
         return replace(self.job, row=replace(self.job.row, recipe=recipe))
 
     def _quantize(self, recipe: Recipe, folder: Path) -> Quantized:

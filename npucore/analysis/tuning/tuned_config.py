@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from npucore.building.output_folder import TUNED_HEADING
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.settings import locate
 from npucore.project.project import Project
@@ -28,7 +28,7 @@ def tuned_config(project: Project, recipes: Mapping[str, Recipe]) -> str:
     for entry, job in zip(entries, project.jobs, strict=True):
         row = entry.model_dump(mode="json", exclude_unset=True, exclude={"target", "quantization"})
         row |= {key: value for key, value in job.identity.items() if value}
-        if isinstance(job, Job) and entry.options:
+        if isinstance(job, ResolvedRow) and entry.options:
             row["options"] = job.row.options.model_dump(mode="json", exclude_unset=True)
         if recipe := recipes.get(job.name):
             row.pop("allow_cpu_fallback", None)

@@ -26,7 +26,7 @@ UNFUSED = " (unfused)"
 
 
 @dataclass(frozen=True)
-class Job:
+class ResolvedRow:
     """A row, with the plugins that serve it and how it is to be run."""
 
     name: str
@@ -52,7 +52,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class BrokenJob:
+class InvalidRow:
     """A row whose plugin would not load."""
 
     name: str
@@ -78,10 +78,12 @@ def resolve_extensions(loaded: LoadedConfig) -> Extensions:
         raise loaded.fault(str(error)) from None
 
 
-def resolve_jobs(loaded: LoadedConfig, extensions: dict[str, Any]) -> list[Job | BrokenJob]:
+def resolve_rows(
+    loaded: LoadedConfig, extensions: dict[str, Any]
+) -> list[ResolvedRow | InvalidRow]:
     config = loaded.config
     backends = installed(BACKENDS)
-    jobs: list[Job | BrokenJob] = []
+    jobs: list[ResolvedRow | InvalidRow] = []
     positions = []
     for position, entry in enumerate(config.backends):
         for target in entry.target or (None,):
@@ -101,18 +103,18 @@ def _job(
     target: str | None,
     extensions: dict[str, Any],
     loaded: LoadedConfig,
-) -> Job | BrokenJob:
+) -> ResolvedRow | InvalidRow:
     try:
         with at_stage("setup"):
             plugins = Plugins(backend, extensions)
             row = _row(entry, backend, target, plugins, loaded)
     except RowError as error:
-        return BrokenJob(backend, backend, target, error)
+        return InvalidRow(backend, backend, target, error)
     if entry.precompiled and (entry.cuts or entry.allow_cpu_fallback or len(entry.target) > 1):
         raise InputError(
             "a precompiled file cannot be split or retargeted. Remove one or the other."
         )
-    return Job(
+    return ResolvedRow(
         backend,
         row,
         plugins,
@@ -162,7 +164,9 @@ def folder_name(name: str) -> str:
     return name
 
 
-def _names(jobs: list[Job | BrokenJob], positions: list[int], loaded: LoadedConfig) -> list[str]:
+def _names(
+    jobs: list[ResolvedRow | InvalidRow], positions: list[int], loaded: LoadedConfig
+) -> list[str]:
     """The backend's name; where that clashes, with the target, then with the precision."""
     entries = [loaded.config.backends[position] for position in positions]
     names = [entry.name or job.name for entry, job in zip(entries, jobs, strict=True)]

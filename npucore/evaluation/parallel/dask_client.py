@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import dask
 from distributed import Client
 
-from npucore.config.rows.resolve import UNFUSED, Job
+from npucore.config.rows.resolve import UNFUSED, ResolvedRow
 from npucore.contracts.artifacts import ExecutedOn, Profile
 from npucore.contracts.bundle import MANIFEST, Bundle
 from npucore.contracts.errors import BackendError, InputError, UnavailableError
@@ -52,13 +52,15 @@ class Cluster:
         with _translated():
             return list(self.client.scheduler_info(n_workers=-1)["workers"].values())
 
-    def device_of(self, job: Job) -> str | None:
+    def device_of(self, job: ResolvedRow) -> str | None:
         """The resource, as a worker spells it, that stands for the row or else for its chip."""
         declared = {name.casefold(): name for w in self.workers() for name in w["resources"]}
         names = job.name.removesuffix(UNFUSED), str(job.row.target)
         return next(filter(None, (declared.get(name.casefold()) for name in names)), None)
 
-    def lane(self, job: Job, bundle: Bundle, on: ExecutedOn, log: Path, *remarks: str) -> Lane:
+    def lane(
+        self, job: ResolvedRow, bundle: Bundle, on: ExecutedOn, log: Path, *remarks: str
+    ) -> Lane:
         content = digest(bundle.manifest.to_json())
         if content not in self._published:
             with _translated():

@@ -13,7 +13,7 @@ from typing import Any
 
 from distributed import get_client
 
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import ExecutedOn, Execution, Profile
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import BackendError, UnavailableError
@@ -72,7 +72,7 @@ class Order:
         finally:
             host.rest_later()
 
-    def _load(self) -> tuple[Job, Bundle]:
+    def _load(self) -> tuple[ResolvedRow, Bundle]:
         folder = Cache().fetch("received", self.bundle, self._receive).path
         job, bundle = Locator(None, self.options, self.execute_on, self.timeout).find(folder)
         if job.plugins.code_digests != self.code:

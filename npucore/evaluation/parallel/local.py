@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Execution, Profile
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import BackendError
@@ -51,7 +51,7 @@ class ThisMachine:
         self._workers = Workers(logs)
         self.sessions = OpenSessions(self._workers)
 
-    def lane(self, job: Job, bundle: Bundle) -> Lane:
+    def lane(self, job: ResolvedRow, bundle: Bundle) -> Lane:
         with self.sessions.borrow(job.name, lambda: (job, bundle)) as session:
             return _LocalLane(self, job, bundle, session.execution)
 
@@ -65,7 +65,7 @@ class ThisMachine:
 @dataclass(frozen=True)
 class _LocalLane:
     machine: ThisMachine
-    job: Job
+    job: ResolvedRow
     bundle: Bundle
     execution: Execution
 
@@ -86,5 +86,5 @@ class _LocalLane:
         with self.machine.sessions.borrow(self.job.name, self._load) as session:
             return run_shard(session, samples, self.execution)
 
-    def _load(self) -> tuple[Job, Bundle]:
+    def _load(self) -> tuple[ResolvedRow, Bundle]:
         return self.job, self.bundle

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import InputError, UnavailableError
@@ -22,7 +22,7 @@ class Router:
     def __init__(self, machine: ThisMachine, cluster: "Cluster | None", workers: Workers) -> None:
         self._machine, self._cluster, self._workers = machine, cluster, workers
 
-    def lane(self, job: Job, bundle: Bundle) -> Lane | None:
+    def lane(self, job: ResolvedRow, bundle: Bundle) -> Lane | None:
         """None for a row that is best run here in one session, such as one that is timed here."""
         named = job.row.execute_on
         possible = (named,) if named else job.plugins.backend.executes_on
@@ -48,7 +48,7 @@ class Router:
         if self._cluster is not None:
             self._cluster.rest()
 
-    def _is_real_here(self, job: Job, bundle: Bundle) -> bool:
+    def _is_real_here(self, job: ResolvedRow, bundle: Bundle) -> bool:
         if job.plugins.backend.executes_on == ("host",):
             return True
         try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from npucore.config.rows.failures import RowError, at_stage
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Execution, Profile
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import counted
@@ -58,7 +58,7 @@ class Shards:
         self._failures: dict[str, RowError] = {}
         self._running: dict[Future[list[Sample]], tuple[ShardedSession, list[str]]] = {}
 
-    def run_ahead(self, rows: Iterable[tuple[Job, Bundle, Dataset]]) -> None:
+    def run_ahead(self, rows: Iterable[tuple[ResolvedRow, Bundle, Dataset]]) -> None:
         """A row's shards start while the last of the row before still run."""
         for job, bundle, dataset in rows:
             with self._failing_only(job.name):
@@ -71,7 +71,7 @@ class Shards:
         self._router.rest()
 
     @contextmanager
-    def session(self, job: Job, bundle: Bundle) -> Iterator[ShardedSession | RemoteSession]:
+    def session(self, job: ResolvedRow, bundle: Bundle) -> Iterator[ShardedSession | RemoteSession]:
         if job.name in self._failures:
             raise self._failures[job.name]
         if (sharded := self._sessions.get(job.name)) is None:
@@ -84,7 +84,7 @@ class Shards:
             sharded.kept.drop()
         self._router.rest()
 
-    def _kept(self, job: Job, bundle: Bundle, execution: Execution) -> KeptOutputs:
+    def _kept(self, job: ResolvedRow, bundle: Bundle, execution: Execution) -> KeptOutputs:
         options = job.row.options.model_dump(mode="json")
         key = digest(
             bundle.manifest.to_json(), options, job.plugins.code_digests, execution.description
@@ -96,7 +96,7 @@ class Shards:
         size = _SIMULATED_SHARD if execution.executed_on == "vendor_simulator" else _SHARD
         title = f"{session.row}: running on {execution.executed_on.replace('_', ' ')}"
         seen, shard, found = set[str](), dict[str, Sample](), 0
-        for piece in dataset.pieces(track=partial(progress.track, title)):
+        for piece in dataset.prepare(track=partial(progress.track, title)):
             if (name := sample_digest(piece.inputs)) not in seen:
                 seen.add(name)
                 if session.kept.read(name) is None:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.bundle import Bundle
 from npucore.runtime.workers.client import RemoteSession, Workers, remote_session
 
-Load = Callable[[], tuple[Job, Bundle]]
+Load = Callable[[], tuple[ResolvedRow, Bundle]]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from itertools import chain, islice
 from pathlib import Path
 
-from npucore.config.rows.resolve import Job
+from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Execution, Profile
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import BackendError
@@ -34,12 +34,12 @@ class Workers:
     def log_of(self, row: str) -> Path:
         return self.logs / f"{row}.log"
 
-    def prepare(self, job: Job, count: int = 1) -> None:
+    def prepare(self, job: ResolvedRow, count: int = 1) -> None:
         while len(self._spare[job.name]) < count:
             worker = Worker(SERVER, log=self.log_of(job.name), timeout=job.timeout)
             self._spare[job.name].append(worker)
 
-    def take(self, job: Job) -> AbstractContextManager[Worker]:
+    def take(self, job: ResolvedRow) -> AbstractContextManager[Worker]:
         with self._taking:
             if self._is_stopped:
                 raise BackendError("the run was stopped.")
@@ -61,13 +61,13 @@ class Workers:
 
 
 @contextmanager
-def _started(worker: Worker, job: Job) -> Iterator[Worker]:
+def _started(worker: Worker, job: ResolvedRow) -> Iterator[Worker]:
     with worker:
         worker.call("start", **start_arguments(job))
         yield worker
 
 
-def start_arguments(job: Job) -> dict[str, object]:
+def start_arguments(job: ResolvedRow) -> dict[str, object]:
     return {**vars(job.row), "extensions": job.plugins.extensions}
 
 
@@ -104,7 +104,7 @@ class RemoteSession:
 
 
 @contextmanager
-def remote_session(job: Job, bundle: Bundle, workers: Workers) -> Iterator[RemoteSession]:
+def remote_session(job: ResolvedRow, bundle: Bundle, workers: Workers) -> Iterator[RemoteSession]:
     with workers.take(job) as worker:
         session = RemoteSession(worker, bundle)
         try:
