@@ -112,17 +112,37 @@ class Review(Record):
         reasons |= {
             n: reasons[layer] for n, layer in quantized.plan.fused.items() if layer in reasons
         }
+        nodes = quantized.source.nodes
+        verdicts = [
+            Verdict(node=node, op_type=nodes[node], status="unsupported", source=source, reason=why)
+            for node, why in reasons.items()
+            if node in nodes
+        ]
+        return cls.completing(quantized.source, verdicts, status="supported", source=source)
+
+    @classmethod
+    def completing(
+        cls,
+        model: Model,
+        verdicts: Iterable[Verdict],
+        *,
+        status: Literal["supported", "unknown"],
+        source: str,
+        reason: str = "",
+        warnings: Iterable[str] = (),
+    ) -> Self:
+        """Return a review of `model` in which each node that `verdicts` omits has `status`.
+
+        If a node has several verdicts, the last one counts.
+        """
+        known = {verdict.node: verdict for verdict in verdicts}
         return cls(
             verdicts=tuple(
-                Verdict(
-                    node=node,
-                    op_type=op_type,
-                    status="unsupported" if node in reasons else "supported",
-                    source=source,
-                    reason=reasons.get(node, ""),
-                )
-                for node, op_type in quantized.source.nodes.items()
-            )
+                known.get(node)
+                or Verdict(node=node, op_type=op_type, status=status, source=source, reason=reason)
+                for node, op_type in model.nodes.items()
+            ),
+            warnings=tuple(warnings),
         )
 
     @property
