@@ -15,7 +15,9 @@ from npucore.config.rows.failures import at_stage
 from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Compiled, Latency, Model, Placement, Quantized
 from npucore.contracts.bundle import MANIFEST, Manifest, Part
-from npucore.contracts.errors import BackendError, listed
+from npucore.contracts.errors import BackendError, counted, listed
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import TargetRules
 from npucore.contracts.tensors import TensorSpec
 from npucore.host.digests import index_folder
 from npucore.host.progress import Progress
@@ -84,6 +86,7 @@ class Bundler:
                     model, calibration, Path(scratch)
                 )
                 rules = job.plugins.backend.rules(job.row)
+                require_supported_precisions(quantized, rules, job.row.target or job.row.backend)
                 quantized = fuse_into(quantized, self.pipeline, rules, Path(scratch))
                 if quantized.fusion and calibration:
                     calibration = calibration.feeding(self.pipeline, quantized.source.inputs)
@@ -223,6 +226,26 @@ class Bundler:
         )
         manifest.write(folder / MANIFEST)
         return manifest
+
+
+def require_supported_precisions(quantized: Quantized, rules: TargetRules, target: str) -> None:
+    """Raise BackendError if the plan leaves a node at a precision that the target lacks.
+
+    `check` cannot know this, because real ranges decide which nodes stay in float.
+    """
+    plan = {node: Precision(name) for node, name in quantized.plan.precisions.items()}
+    has_floats = rules.integer_layers is not None or not all(p.is_integer for p in rules.precisions)
+    for precision in sorted(set(plan.values()) - rules.precisions):
+        if has_floats and not precision.is_integer:
+            continue
+        nodes = [node for node in plan if plan[node] == precision]
+        missing = precision if precision.is_integer else "float"
+        problem = (
+            f"{target} has no {missing} arithmetic, but quantizing left "
+            f"{counted(len(nodes), 'node')} in {precision}: {listed(nodes)}."
+        )
+        remedy = "Change those nodes, run them on the CPU with cuts, or choose another target."
+        raise BackendError(" ".join([problem, *quantized.warnings, remedy]))
 
 
 def _bring(path: Path, folder: Path) -> Path:
