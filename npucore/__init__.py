@@ -1,81 +1,101 @@
-"""Deploy one ONNX model to several NPU stacks, and compare accuracy and latency.
+"""npucore deploys one ONNX model to several NPU stacks, and compares accuracy and latency.
 
-These names, `npucore.sdk` and `npucore.testing` are the whole public API. They load on first use,
-so that the command line starts quickly.
+The names below, `npucore.sdk` and `npucore.testing` are the whole public API. Each name loads on
+first use, so that the command line starts quickly.
 """
 
-import importlib
 import os
 from typing import TYPE_CHECKING
 
-# Ahead of anything that could load onnxruntime. Workers inherit it.
+from npucore.contracts.lazy import LazyExports
+
+# This must be set before anything loads onnxruntime. Workers inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from npucore.commands.backends import backends
-    from npucore.commands.bench import bench
-    from npucore.commands.build import build
-    from npucore.commands.check import check
-    from npucore.commands.compare import compare
-    from npucore.commands.compare_models import compare_models
-    from npucore.commands.demo import demo
-    from npucore.commands.diagnose import diagnose
-    from npucore.commands.import_model import import_model
-    from npucore.commands.init import init
-    from npucore.commands.inspect import inspect
-    from npucore.commands.plugin_new import plugin_new
-    from npucore.commands.record import record
-    from npucore.commands.run import run
-    from npucore.commands.schema import schema
-    from npucore.commands.tune import tune
-    from npucore.contracts.errors import BackendError, InputError, NpucoreError, UnavailableError
-    from npucore.multimodel.open import Models, open_models
-    from npucore.runtime.open import open_bundle
-    from npucore.testing.kit import plugin_test
-
-__all__ = [
-    "BackendError",
-    "InputError",
-    "Models",
-    "NpucoreError",
-    "UnavailableError",
-    "backends",
-    "bench",
-    "build",
-    "check",
-    "compare",
-    "compare_models",
-    "demo",
-    "diagnose",
-    "import_model",
-    "init",
-    "inspect",
-    "open_bundle",
-    "open_models",
-    "plugin_new",
-    "plugin_test",
-    "record",
-    "run",
-    "schema",
-    "tune",
-]
-
-_ELSEWHERE = {
-    "Models": "multimodel.open",
-    "open_bundle": "runtime.open",
-    "open_models": "multimodel.open",
-    "plugin_test": "testing.kit",
-}
-
-if not TYPE_CHECKING:
+    from npucore import sdk as sdk
+    from npucore import testing as testing
+    from npucore.commands.backends import backends as backends
+    from npucore.commands.bench import bench as bench
+    from npucore.commands.build import build as build
+    from npucore.commands.check import check as check
+    from npucore.commands.compare import compare as compare
+    from npucore.commands.compare_models import compare_models as compare_models
+    from npucore.commands.demo import demo as demo
+    from npucore.commands.diagnose import diagnose as diagnose
+    from npucore.commands.import_model import import_model as import_model
+    from npucore.commands.init import init as init
+    from npucore.commands.inspect import inspect as inspect
+    from npucore.commands.plugin_new import plugin_new as plugin_new
+    from npucore.commands.record import record as record
+    from npucore.commands.run import run as run
+    from npucore.commands.schema import schema as schema
+    from npucore.commands.tune import tune as tune
+    from npucore.contracts.applications import EndToEnd as EndToEnd
+    from npucore.contracts.applications import ModelsReport as ModelsReport
+    from npucore.contracts.artifacts import Execution as Execution
+    from npucore.contracts.artifacts import Latency as Latency
+    from npucore.contracts.artifacts import LayerTime as LayerTime
+    from npucore.contracts.artifacts import Placement as Placement
+    from npucore.contracts.artifacts import Verdict as Verdict
+    from npucore.contracts.diagnosis import Alarm as Alarm
+    from npucore.contracts.diagnosis import Culprit as Culprit
+    from npucore.contracts.diagnosis import DepthPoint as DepthPoint
+    from npucore.contracts.diagnosis import DiagnosedRow as DiagnosedRow
+    from npucore.contracts.diagnosis import Diagnosis as Diagnosis
+    from npucore.contracts.diagnosis import Divergence as Divergence
+    from npucore.contracts.diagnosis import Histogram as Histogram
+    from npucore.contracts.diagnosis import Loss as Loss
+    from npucore.contracts.diagnosis import StageResult as StageResult
+    from npucore.contracts.errors import BackendError as BackendError
+    from npucore.contracts.errors import InputError as InputError
+    from npucore.contracts.errors import NpucoreError as NpucoreError
+    from npucore.contracts.errors import UnavailableError as UnavailableError
+    from npucore.contracts.results import BackendList as BackendList
+    from npucore.contracts.results import BackendStatus as BackendStatus
+    from npucore.contracts.results import Baseline as Baseline
+    from npucore.contracts.results import Benchmark as Benchmark
+    from npucore.contracts.results import BuildResult as BuildResult
+    from npucore.contracts.results import BuiltRow as BuiltRow
+    from npucore.contracts.results import Change as Change
+    from npucore.contracts.results import CheckedRow as CheckedRow
+    from npucore.contracts.results import CheckOutcome as CheckOutcome
+    from npucore.contracts.results import CheckResult as CheckResult
+    from npucore.contracts.results import ComparedRow as ComparedRow
+    from npucore.contracts.results import Conformance as Conformance
+    from npucore.contracts.results import Disagreement as Disagreement
+    from npucore.contracts.results import Drop as Drop
+    from npucore.contracts.results import GateResult as GateResult
+    from npucore.contracts.results import ImportResult as ImportResult
+    from npucore.contracts.results import InitResult as InitResult
+    from npucore.contracts.results import Inspection as Inspection
+    from npucore.contracts.results import NewPlugin as NewPlugin
+    from npucore.contracts.results import Outcome as Outcome
+    from npucore.contracts.results import OutputFidelity as OutputFidelity
+    from npucore.contracts.results import Reference as Reference
+    from npucore.contracts.results import Report as Report
+    from npucore.contracts.results import RunResult as RunResult
+    from npucore.contracts.results import Slice as Slice
+    from npucore.contracts.results import StepReport as StepReport
+    from npucore.contracts.results import Unfused as Unfused
+    from npucore.contracts.tensors import TensorSpec as TensorSpec
+    from npucore.contracts.tuning import Trial as Trial
+    from npucore.contracts.tuning import TunedRow as TunedRow
+    from npucore.contracts.tuning import Tuning as Tuning
+    from npucore.multimodel.open import Models as Models
+    from npucore.multimodel.open import open_models as open_models
+    from npucore.runtime.loaded_bundle import LoadedBundle as LoadedBundle
+    from npucore.runtime.open import open_bundle as open_bundle
+    from npucore.testing.kit import plugin_test as plugin_test
+else:
+    _exports = LazyExports(__name__)
+    __dir__ = _exports.names
+    # `from npucore import *` leaves the two submodules out.
+    __all__ = [name for name in _exports.names() if name not in {"sdk", "testing"}]
 
     def __getattr__(name: str) -> object:
         if name == "__version__":
-            return importlib.import_module("importlib.metadata").version("npucore")
-        if name not in __all__:
-            raise AttributeError(f"module 'npucore' has no attribute {name!r}")
-        home = "contracts.errors" if name.endswith("Error") else f"commands.{name}"
-        return getattr(importlib.import_module(f"npucore.{_ELSEWHERE.get(name, home)}"), name)
+            from importlib.metadata import version
 
-    def __dir__() -> list[str]:
-        return __all__
+            return version("npucore")
+        return _exports.load(name)

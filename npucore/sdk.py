@@ -1,149 +1,99 @@
-"""Everything that a plugin may import from npucore, and nothing else."""
+"""This module holds everything that a plugin may import from npucore.
 
-from importlib import import_module
+Each name loads on first use, so a plugin that needs no ONNX does not wait for it.
+"""
+
 from typing import TYPE_CHECKING
 
-from npucore.contracts.artifacts import (
-    Compiled,
-    Execution,
-    Latency,
-    LayerTime,
-    Model,
-    Placement,
-    Processor,
-    Profile,
-    Quantized,
-    Review,
-    Verdict,
-)
-from npucore.contracts.backend import Backend, Row
-from npucore.contracts.bundle import Bundle
-from npucore.contracts.errors import (
-    BackendError,
-    InputError,
-    UnavailableError,
-    listed,
-    unknown_name,
-)
-from npucore.contracts.extension import Extension, Importer, Metric, SampleResult
-from npucore.contracts.operators import Fusion, Geometry, Postprocess, Preprocess, Scene
-from npucore.contracts.plan import Encoding, LayerMoments, Plan, RangeMethod, TensorStatistics
-from npucore.contracts.recipe import Recipe, TargetRules
-from npucore.contracts.results import Inspection
-from npucore.contracts.sessions import FunctionSession, time_runs
-from npucore.contracts.settings import ConfigPath, Settings
-from npucore.contracts.stages import (
-    Adopter,
-    Calibration,
-    Compiler,
-    Converter,
-    CostEstimator,
-    Profiler,
-    Quantizer,
-    Runtime,
-    Session,
-)
-from npucore.contracts.tensors import Array, Sample, TensorSpec
-from npucore.discovery.hooks import hookimpl
-from npucore.graph.sessions import OnnxSession, onnxruntime_version, session_options
-from npucore.host.adb import AndroidDevice, NoDeviceError
-from npucore.host.digests import file_digest
-from npucore.host.files import read_text
-from npucore.host.machine import cpu_name
-from npucore.host.tensor_files import read_arrays
-from npucore.host.tools import Tool, explain_failure
-from npucore.host.worker import follow_log
-from npucore.quant.emulator import Emulator
-from npucore.vision.preprocess import YUV_MATRICES
+from npucore.contracts.lazy import LazyExports
 
 if TYPE_CHECKING:
-    from npucore.contracts.precision import Precision
-    from npucore.graph.files import load_model, save_model
-    from npucore.graph.old_opsets import lower_opset
-    from npucore.graph.summary import count_macs
+    from npucore.contracts.artifacts import Compiled as Compiled
+    from npucore.contracts.artifacts import ExecutedOn as ExecutedOn
+    from npucore.contracts.artifacts import Execution as Execution
+    from npucore.contracts.artifacts import Latency as Latency
+    from npucore.contracts.artifacts import LayerTime as LayerTime
+    from npucore.contracts.artifacts import Model as Model
+    from npucore.contracts.artifacts import Placement as Placement
+    from npucore.contracts.artifacts import Processor as Processor
+    from npucore.contracts.artifacts import Profile as Profile
+    from npucore.contracts.artifacts import Quantized as Quantized
+    from npucore.contracts.artifacts import Review as Review
+    from npucore.contracts.artifacts import Verdict as Verdict
+    from npucore.contracts.backend import Backend as Backend
+    from npucore.contracts.backend import Row as Row
+    from npucore.contracts.bundle import Bundle as Bundle
+    from npucore.contracts.bundle import FileEntry as FileEntry
+    from npucore.contracts.bundle import Manifest as Manifest
+    from npucore.contracts.bundle import Part as Part
+    from npucore.contracts.errors import BackendError as BackendError
+    from npucore.contracts.errors import InputError as InputError
+    from npucore.contracts.errors import NpucoreError as NpucoreError
+    from npucore.contracts.errors import UnavailableError as UnavailableError
+    from npucore.contracts.errors import listed as listed
+    from npucore.contracts.errors import unknown_name as unknown_name
+    from npucore.contracts.extension import Extension as Extension
+    from npucore.contracts.extension import Importer as Importer
+    from npucore.contracts.extension import Metric as Metric
+    from npucore.contracts.extension import SampleResult as SampleResult
+    from npucore.contracts.operators import Fusion as Fusion
+    from npucore.contracts.operators import Geometry as Geometry
+    from npucore.contracts.operators import Operator as Operator
+    from npucore.contracts.operators import Postprocess as Postprocess
+    from npucore.contracts.operators import Preprocess as Preprocess
+    from npucore.contracts.operators import Scene as Scene
+    from npucore.contracts.operators import Step as Step
+    from npucore.contracts.plan import Encoding as Encoding
+    from npucore.contracts.plan import Imported as Imported
+    from npucore.contracts.plan import LayerMoments as LayerMoments
+    from npucore.contracts.plan import Plan as Plan
+    from npucore.contracts.plan import RangeMethod as RangeMethod
+    from npucore.contracts.plan import TensorStatistics as TensorStatistics
+    from npucore.contracts.precision import Precision as Precision
+    from npucore.contracts.recipe import Recipe as Recipe
+    from npucore.contracts.recipe import TargetRules as TargetRules
+    from npucore.contracts.results import Inspection as Inspection
+    from npucore.contracts.sessions import FunctionSession as FunctionSession
+    from npucore.contracts.sessions import time_runs as time_runs
+    from npucore.contracts.settings import ConfigPath as ConfigPath
+    from npucore.contracts.settings import Settings as Settings
+    from npucore.contracts.stages import Adopter as Adopter
+    from npucore.contracts.stages import Calibration as Calibration
+    from npucore.contracts.stages import Compiler as Compiler
+    from npucore.contracts.stages import Converter as Converter
+    from npucore.contracts.stages import CostEstimator as CostEstimator
+    from npucore.contracts.stages import Profiler as Profiler
+    from npucore.contracts.stages import Quantizer as Quantizer
+    from npucore.contracts.stages import Runtime as Runtime
+    from npucore.contracts.stages import Session as Session
+    from npucore.contracts.tensors import Array as Array
+    from npucore.contracts.tensors import Sample as Sample
+    from npucore.contracts.tensors import TensorSpec as TensorSpec
+    from npucore.discovery.hooks import hookimpl as hookimpl
+    from npucore.graph.editing import Editor as Editor
+    from npucore.graph.files import load_model as load_model
+    from npucore.graph.files import save_model as save_model
+    from npucore.graph.old_opsets import lower_opset as lower_opset
+    from npucore.graph.sessions import OnnxSession as OnnxSession
+    from npucore.graph.sessions import onnxruntime_version as onnxruntime_version
+    from npucore.graph.sessions import session_options as session_options
+    from npucore.graph.summary import count_macs as count_macs
+    from npucore.graph.tape import Tape as Tape
+    from npucore.host.adb import AndroidDevice as AndroidDevice
+    from npucore.host.adb import NoDeviceError as NoDeviceError
+    from npucore.host.digests import file_digest as file_digest
+    from npucore.host.files import read_text as read_text
+    from npucore.host.machine import cpu_name as cpu_name
+    from npucore.host.tensor_files import read_arrays as read_arrays
+    from npucore.host.tools import Tool as Tool
+    from npucore.host.tools import explain_failure as explain_failure
+    from npucore.host.worker import follow_log as follow_log
+    from npucore.quant.emulator import Emulator as Emulator
+    from npucore.vision.preprocess import YUV_MATRICES as YUV_MATRICES
 else:
-    from npucore.contracts.released_precision import PRECISION_ALIAS as Precision  # noqa: N811
+    from npucore.contracts.released_precision import PRECISION_ALIAS as Precision  # noqa: F401, N811
 
-    def __getattr__(name: str) -> object:
-        """ONNX takes seconds to import, so it loads only for the modules that ask for it."""
-        modules = {"count_macs": "summary", "lower_opset": "old_opsets"}
-        modules |= {"load_model": "files", "save_model": "files"}
-        if name not in modules:
-            raise AttributeError(f"module 'npucore.sdk' has no attribute {name!r}")
-        return getattr(import_module(f"npucore.graph.{modules[name]}"), name)
-
-
-__all__ = [
-    "YUV_MATRICES",
-    "Adopter",
-    "AndroidDevice",
-    "Array",
-    "Backend",
-    "BackendError",
-    "Bundle",
-    "Calibration",
-    "Compiled",
-    "Compiler",
-    "ConfigPath",
-    "Converter",
-    "CostEstimator",
-    "Emulator",
-    "Encoding",
-    "Execution",
-    "Extension",
-    "FunctionSession",
-    "Fusion",
-    "Geometry",
-    "Importer",
-    "InputError",
-    "Inspection",
-    "Latency",
-    "LayerMoments",
-    "LayerTime",
-    "Metric",
-    "Model",
-    "NoDeviceError",
-    "OnnxSession",
-    "Placement",
-    "Plan",
-    "Postprocess",
-    "Precision",
-    "Preprocess",
-    "Processor",
-    "Profile",
-    "Profiler",
-    "Quantized",
-    "Quantizer",
-    "RangeMethod",
-    "Recipe",
-    "Review",
-    "Row",
-    "Runtime",
-    "Sample",
-    "SampleResult",
-    "Scene",
-    "Session",
-    "Settings",
-    "TargetRules",
-    "TensorSpec",
-    "TensorStatistics",
-    "Tool",
-    "UnavailableError",
-    "Verdict",
-    "count_macs",
-    "cpu_name",
-    "explain_failure",
-    "file_digest",
-    "follow_log",
-    "hookimpl",
-    "listed",
-    "load_model",
-    "lower_opset",
-    "onnxruntime_version",
-    "read_arrays",
-    "read_text",
-    "save_model",
-    "session_options",
-    "time_runs",
-    "unknown_name",
-]
+    _exports = LazyExports(__name__)
+    __all__ = _exports.names()
+    __dir__ = _exports.names
+    __getattr__ = _exports.load

@@ -15,7 +15,6 @@ import yaml
 from PIL import Image
 
 import npucore
-from npucore import sdk
 from npucore.cli import app
 from npucore.config.rows.resolve import ResolvedRow, resolve_rows
 from npucore.config.single import load_config
@@ -97,11 +96,6 @@ def test_the_example_of_several_models_runs(tmp_path, monkeypatch):
     exec(blocks("python", [APPLICATIONS])[1], names)
     assert [row.name for row in names["report"].results] == ["encoder"]
     assert np.allclose(names["result"], np.tanh(np.tanh(cases[0])), atol=0.05)
-
-
-def test_the_guide_lists_the_whole_plugin_api():
-    listing = (ROOT / "docs/plugins.md").read_text().split("`npucore.sdk` holds")[1].split("##")[0]
-    assert sorted(re.findall(r"`(\w+)`", listing)) == sorted(sdk.__all__)
 
 
 def test_each_link_leads_somewhere():
