@@ -6,11 +6,24 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import pytest
 from hypothesis import settings
 
+from support import launching
 from support.stand_ins import StandIns
 from support.workspace import Workspace, require_qualcomm, skip_unless
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _fork_server():
+    with launching.fork_server():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _fresh_interpreters_if_marked(request, monkeypatch):
+    if any(map(request.node.get_closest_marker, ["fresh_interpreters", "hardware"])):
+        launching.use_fresh_interpreters(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

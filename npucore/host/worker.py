@@ -17,6 +17,7 @@ from pydantic_core import to_json
 
 from npucore.contracts.errors import BackendError, UnavailableError
 
+WORKER_COMMAND = (sys.executable, "-P", "-u", "-m", "npucore.host.serve")
 _GUARD = Path(__file__).with_name("guard.py")
 _REPLY_MARK = b"\x1e"
 USERS_PATH_VARIABLE = "NPUCORE_USERS_PYTHONPATH"
@@ -73,7 +74,7 @@ class Worker:
         with log.open("ab") as output:
             self.folder = Path(tempfile.mkdtemp(prefix="npucore-worker-"))
             self._process = _start_apart(
-                [sys.executable, "-P", "-u", "-m", "npucore.host.serve", server],
+                [*WORKER_COMMAND, server],
                 stdout=subprocess.PIPE,
                 stderr=output,
                 cwd=self.folder,

@@ -15,6 +15,7 @@ from support.waiting import wait_for
 from support.workspace import COMMAND
 
 pytestmark = [
+    pytest.mark.fresh_interpreters,
     pytest.mark.usefixtures("faulty_plugins"),
     pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits"),
 ]

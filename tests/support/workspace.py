@@ -10,6 +10,7 @@ import onnx
 import pytest
 import yaml
 
+from support.launching import cli_command
 from support.models import rows_of, run_onnx, samples_for, small_cnn
 
 COMMAND = [sys.executable, "-m", "npucore"]
@@ -56,5 +57,5 @@ class Workspace:
         return path
 
     def cli(self, *arguments, **options):
-        command = [*COMMAND, *map(str, arguments)]
+        command = [*cli_command(), *map(str, arguments)]
         return subprocess.run(command, cwd=self.path, capture_output=True, text=True, **options)

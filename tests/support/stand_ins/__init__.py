@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+from support.launching import script
+
 HERE = Path(__file__).parent
 _SNPE = ["snpe-onnx-to-dlc", "snpe-dlc-quantize", "snpe-dlc-info", "snpe-net-run", "snpe-diagview"]
 _SNPE_2 = [*_SNPE, "snpe-dlc-quant", "snpe-dlc-graph-prepare"]
@@ -39,7 +41,7 @@ def _write(path, text, mode=0o644):
 def _program(path, module, *arguments, python=sys.executable):
     call = f"import sys; sys.path[:0] = [{str(HERE)!r}]\n"
     call += f"import {module}; {module}.main(*{arguments!r})"
-    _write(path, f"#!{python}\n{call}\n", 0o755)
+    _write(path, script(call, python), 0o755)
 
 
 class StandIns:
