@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from npucore.building.conversion import Converted
-from npucore.building.fuse_steps import fuse_into
+from npucore.building.fusion import fuse_into
 from npucore.config.rows.failures import at_stage
 from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Compiled, Latency, Model, Placement, Quantized
@@ -24,8 +24,8 @@ from npucore.host.progress import Progress
 from npucore.host.tensor_files import write_arrays
 from npucore.host.worker import Worker
 from npucore.project.calibration import CachedCalibration
+from npucore.runtime.timing import sum_of_parts
 from npucore.runtime.workers.client import Workers
-from npucore.runtime.workers.timing import sum_of_parts
 from npucore.vision.fusing import result_names
 from npucore.vision.pipeline import Pipeline
 

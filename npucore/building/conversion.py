@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from npucore.building.fuse_steps import fuse_into
+from npucore.building.fusion import fuse_into
 from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Model, Review, Verdict
 from npucore.contracts.errors import BackendError, counted, listed

@@ -1,7 +1,7 @@
 """`npucore backends`."""
 
 from npucore.config.rows.failures import RowError, at_stage
-from npucore.config.rows.stages import Plugins
+from npucore.config.rows.plugins import Plugins
 from npucore.contracts.backend import Row
 from npucore.contracts.errors import InputError
 from npucore.contracts.recipe import Recipe

@@ -6,7 +6,7 @@ from npucore.building.output_folder import output_folder
 from npucore.config.single import ConfigSource
 from npucore.contracts.results import BuildResult
 from npucore.host.progress import Progress
-from npucore.multimodel.model_entry import members_of
+from npucore.multimodel.entries import members_of
 
 
 def build_models(config: ConfigSource, out: Path, progress: bool) -> BuildResult:

@@ -21,7 +21,7 @@ from npucore.contracts.results import BuiltRow, ComparedRow
 from npucore.contracts.tensors import Sample
 from npucore.host.progress import Progress
 from npucore.host.tensor_files import read_arrays, write_arrays
-from npucore.multimodel.model_entry import Deployed, Member, members_of
+from npucore.multimodel.entries import Deployed, Member, members_of
 from npucore.multimodel.open import Application, Models
 from npucore.multimodel.scoring import Scores, as_arrays, is_image, listed_cases
 from npucore.report.findings import models_summary

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from npucore.analysis.diagnosis.data_review import all_faults
-from npucore.analysis.diagnosis.stages import Evidence, RowDiagnosis
+from npucore.analysis.diagnosis.row_diagnosis import Evidence, RowDiagnosis
 from npucore.analysis.diagnosis.summary import with_verdict
 from npucore.building.output_folder import OutputFolder, output_folder
 from npucore.building.publish import failed_outcome

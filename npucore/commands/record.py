@@ -15,7 +15,7 @@ from npucore.host.digests import sample_digest
 from npucore.host.files import partial_beside
 from npucore.host.progress import Progress
 from npucore.host.tensor_files import is_our_archive, write_arrays
-from npucore.multimodel.model_entry import Member, members_of
+from npucore.multimodel.entries import Member, members_of
 from npucore.multimodel.open import Application, load, open_each
 from npucore.multimodel.scoring import listed_cases
 from npucore.runtime.loaded_bundle import LoadedBundle

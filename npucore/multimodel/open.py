@@ -6,7 +6,7 @@ from typing import Any, Self, TypeAlias
 
 from npucore.config.single import ConfigSource
 from npucore.contracts.errors import InputError, unknown_name
-from npucore.multimodel.model_entry import Member, members_of
+from npucore.multimodel.entries import Member, members_of
 from npucore.runtime.loaded_bundle import LoadedBundle
 from npucore.runtime.open import load_here
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from npucore.building.fuse_steps import resolve_fuse
+from npucore.building.fusion import resolve_fuse
 from npucore.commands.import_model import imported
 from npucore.config.rows.recipes import with_exact_overrides
 from npucore.config.rows.resolve import InvalidRow, ResolvedRow, resolve_extensions, resolve_rows

@@ -21,11 +21,11 @@ from npucore.data.spec import DataSpec
 from npucore.host.prefetch import prefetched
 from npucore.runtime.loaded_bundle import AHEAD
 from npucore.runtime.locate import Locator, feed_of
+from npucore.runtime.sessions import open_session
 from npucore.runtime.step_times import NETWORK, step_reports
 from npucore.runtime.streaming import Inference, stream, with_result_names
+from npucore.runtime.timing import measure
 from npucore.runtime.workers.session_checks import checked_outputs, require_as_named
-from npucore.runtime.workers.split_session import open_session
-from npucore.runtime.workers.timing import measure
 from npucore.vision.pipeline import Pipeline, Stopwatch
 
 _Frame = Mapping[str, Array | Picture]

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from npucore.building.compile import Bundler
 from npucore.commands.inspect import inspect
 from npucore.config.rows.extensions import Extensions
+from npucore.config.rows.plugins import Plugins
 from npucore.config.rows.recipes import named
 from npucore.config.rows.resolve import ResolvedRow
-from npucore.config.rows.stages import Plugins
 from npucore.config.single import DEFAULT_TIMEOUT_S
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.backend import Row

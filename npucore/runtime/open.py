@@ -11,8 +11,8 @@ from npucore.contracts.bundle import Bundle, Manifest
 from npucore.contracts.tensors import Sample
 from npucore.runtime.loaded_bundle import LoadedBundle
 from npucore.runtime.locate import Locator, feed_of
+from npucore.runtime.sessions import open_session
 from npucore.runtime.workers.session_checks import require_as_named
-from npucore.runtime.workers.split_session import open_session
 
 
 def open_bundle(

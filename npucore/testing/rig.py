@@ -27,10 +27,10 @@ from npucore.host.tensor_files import write_arrays
 from npucore.host.worker import Worker
 from npucore.metrics.fidelity import Fidelity
 from npucore.project.project import Project
+from npucore.runtime.sessions import open_session
 from npucore.runtime.workers.client import Workers, start_arguments
 from npucore.runtime.workers.server import StageServer
 from npucore.runtime.workers.session_checks import checked_outputs
-from npucore.runtime.workers.split_session import open_session
 
 _LEAST_DB = {"fp32": 45, "fp16": 45, "w8a16": 30, "w8a8": 25, "w4a16": 10, "w4a8": 10}
 

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from npucore.config.rows.extensions import Extensions
 from npucore.config.rows.failures import RowError, at_stage
+from npucore.config.rows.plugins import Plugins
 from npucore.config.rows.recipes import checked_recipe, named
-from npucore.config.rows.stages import Plugins
 from npucore.config.single import LoadedConfig, RowConfig
 from npucore.contracts.backend import Row
 from npucore.contracts.errors import InputError, listed

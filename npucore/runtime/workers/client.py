@@ -15,8 +15,8 @@ from npucore.contracts.errors import BackendError
 from npucore.contracts.tensors import Sample
 from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.host.worker import Worker
+from npucore.runtime.timing import measure
 from npucore.runtime.workers.session_checks import checked_outputs, require_as_named
-from npucore.runtime.workers.timing import measure
 
 SERVER = "npucore.runtime.workers.server:StageServer"
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from npucore.config.rows.stages import Plugins
+from npucore.config.rows.plugins import Plugins
 from npucore.contracts.artifacts import (
     Compiled,
     ExecutedOn,
@@ -22,7 +22,7 @@ from npucore.contracts.results import Inspection
 from npucore.contracts.stages import Adopter, CostEstimator, Profiler, Session
 from npucore.contracts.tensors import TensorSpec
 from npucore.host.tensor_files import read_arrays, write_arrays
-from npucore.runtime.workers.split_session import open_session
+from npucore.runtime.sessions import open_session
 
 
 class StageServer:

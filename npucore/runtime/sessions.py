@@ -10,7 +10,7 @@ from npucore.contracts.sessions import time_runs
 from npucore.contracts.stages import Profiler, Runtime, Session
 from npucore.contracts.tensors import Sample
 from npucore.graph.sessions import ON_THIS_CPU, OnnxSession, cpu_session
-from npucore.runtime.workers.timing import measure, sum_of_parts
+from npucore.runtime.timing import measure, sum_of_parts
 
 
 def open_session(runtime: Runtime, bundle: Bundle) -> Session:

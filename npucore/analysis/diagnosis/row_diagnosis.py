@@ -29,8 +29,8 @@ from npucore.metrics.fidelity import SQNR_LIMIT_DB, sqnr_db
 from npucore.project.calibration import CachedCalibration
 from npucore.project.project import Project
 from npucore.quant.emulator import Emulator
+from npucore.runtime.sessions import open_session
 from npucore.runtime.workers.client import remote_session
-from npucore.runtime.workers.split_session import open_session
 from npucore.vision import onnx_steps
 from npucore.vision.fusing import fusion_of
 
