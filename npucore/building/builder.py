@@ -1,98 +1,118 @@
-"""One row's bundle, through the cache."""
+"""This module takes one row through its stages. Every command builds through the `Builder` here."""
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from npucore.building.compile import Bundler
+from npucore.building.compile import compile_row
 from npucore.building.conversion import Converted, convert
+from npucore.building.quantize import quantize_row
 from npucore.config.rows.failures import at_stage
-from npucore.config.rows.resolve import ResolvedRow
-from npucore.contracts.artifacts import Model
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import Model, Review
 from npucore.contracts.bundle import MANIFEST, Bundle, Manifest
 from npucore.contracts.errors import InputError
 from npucore.host.digests import digest, file_digest
-from npucore.project.calibration import CachedCalibration
 from npucore.project.project import Project
+from npucore.runtime.manifests import ManifestWriter
+from npucore.runtime.precompiled import bundle_precompiled
+from npucore.runtime.sessions import Deployment
 
-_RECORD = "converted.json"
+_CONVERTED = "converted.json"
 
 
 @dataclass(frozen=True)
-class Built:
-    bundle: Bundle
+class Built(Deployment):
+    """This deployment also says whether its bundle came from the cache."""
+
     was_cached: bool
 
 
 class Builder:
-    def __init__(self, project: Project, job: ResolvedRow) -> None:
+    """A builder converts, quantizes and compiles one row. It raises RowError if a stage fails."""
+
+    def __init__(self, project: Project, row: ResolvedRow) -> None:
         self._project = project
-        self._job = job
-        self._pipeline = project.pipeline.fusing(job.fuse)
-        row = job.row
+        self._row = row
+        self._pipeline = project.pipeline.fusing(row.fuse)
         with at_stage("setup"):
-            self._rules = job.plugins.backend.rules(row)
-            self._versions = project.versions | dict(job.plugins.backend.toolchain(row))
+            versions = project.versions | dict(row.plugins.backend.toolchain(row.for_plugins))
+        self._manifests = ManifestWriter(row, self._pipeline, versions)
         self.key = digest(
-            [project.model.digest, project.model_digest, job.cuts, job.allow_cpu_fallback],
-            [row.backend, row.target, job.plugins.extensions, job.plugins.code_digests],
+            [project.model.digest, project.model_digest, row.cuts, row.allow_cpu_fallback],
+            [row.backend, row.target, row.plugins.extensions, row.plugins.code_digests],
             [row.options.model_dump(mode="json"), row.recipe.model_dump(mode="json")],
-            [path and _digest_of(path) for path in (row.recipe.encodings, job.precompiled)],
-            [self._versions, self._pipeline.dump()],
+            [_digest_of(row.recipe.encodings), _digest_of(row.precompiled)],
+            [versions, self._pipeline.dump()],
         )
 
-    def convert(self) -> Converted:
-        """The model as the target needs it, and the verdicts on it. Needs no calibration."""
-        project, job = self._project, self._job
+    def check(self) -> Converted:
+        """Return the converted model with a verdict on each node. This needs no calibration."""
+        project, row = self._project, self._row
 
         def produce(folder: Path) -> None:
             model = self._model()
             with (
-                project.progress.step(f"{job.name}: checking"),
-                project.workers.take(job) as worker,
+                project.progress.step(f"{row.name}: checking"),
+                project.workers.take(row) as worker,
             ):
-                converted = convert(model, job, self._rules, self._pipeline, worker, folder)
-            (folder / _RECORD).write_text(converted.model_dump_json(), encoding="utf-8")
+                converted = convert(model, row, self._pipeline, worker, folder)
+            (folder / _CONVERTED).write_text(converted.model_dump_json(), encoding="utf-8")
 
         with at_stage("convert"):
             folder = project.cache.fetch("converted", self.key, produce).path
-        converted = Converted.model_validate_json((folder / _RECORD).read_bytes())
+        converted = Converted.model_validate_json((folder / _CONVERTED).read_bytes())
         return converted.with_paths(folder, project.model)
 
-    def converted(self) -> Converted:
-        """What a build starts from."""
-        job = self._job
-        converted = self.convert() if job.needs_converter else Converted.as_it_is(self._model())
-        with at_stage("convert"):
-            converted.require_accepted()
+    def convert(self) -> Converted:
+        """Return the converted model, or raise RowError if the target refuses some of its nodes."""
+        if not self._row.needs_converter:
+            return Converted.unsplit(self._model(), Review(verdicts=()))
+        converted = self.check()
+        converted.require_accepted()
         return converted
 
+    def build(self) -> Built:
+        """Return the row's bundle in the cache, and make it first if it is not there."""
+        project, row = self._project, self._row
+        calibration = None if row.precompiled else project.calibration()
+        if not project.is_runnable and not row.recipe.has_integers:
+            calibration = None
+
+        def produce(folder: Path) -> None:
+            if row.precompiled is not None:
+                inputs, outputs = project.model.inputs, project.model.outputs
+                bundle_precompiled(
+                    row.precompiled, inputs, outputs, self._manifests, project.workers, folder
+                )
+                return
+            converted = self.convert()
+            project.workers.start_ahead(row)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                with project.progress.step(f"{row.name}: quantizing"):
+                    quantized = quantize_row(
+                        row, converted, self._pipeline, calibration, Path(scratch)
+                    )
+                with project.progress.step(f"{row.name}: compiling"):
+                    compile_row(quantized, self._manifests, project.workers, folder)
+
+        key = digest(self.key, calibration.dataset.digest if calibration else None)
+        entry = project.cache.fetch("bundle", key, produce)
+        bundle = Bundle(entry.path, Manifest.read(entry.path / MANIFEST))
+        return Built(row, bundle, entry.was_cached)
+
     def _model(self) -> Model:
-        if (encodings := self._job.row.recipe.encodings) is None:
+        encodings = self._row.recipe.encodings
+        if encodings is None:
             return self._project.model
         from npucore.quant.aimet import read_aimet
 
         return self._project.model.model_copy(update={"imported": read_aimet(encodings)})
 
-    def build(self, calibration: CachedCalibration | None) -> Built:
-        project, job = self._project, self._job
-        bundler = Bundler(job, self._versions, self._pipeline, project.workers, project.progress)
-        if not project.is_runnable and not job.row.recipe.has_integers:
-            calibration = None
 
-        def produce(folder: Path) -> None:
-            if job.precompiled is not None:
-                bundler.adopt(job.precompiled, project.model.inputs, project.model.outputs, folder)
-                return
-            converted = self.converted()
-            project.workers.prepare(job)
-            bundler.compile(converted, calibration, folder)
-
-        key = digest(self.key, calibration and calibration.dataset.digest)
-        entry = project.cache.fetch("bundle", key, produce)
-        return Built(Bundle(entry.path, Manifest.read(entry.path / MANIFEST)), entry.was_cached)
-
-
-def _digest_of(path: Path) -> str:
+def _digest_of(path: Path | None) -> str | None:
+    if path is None:
+        return None
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path in the config.")
     return file_digest(path)

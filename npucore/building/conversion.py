@@ -1,51 +1,68 @@
-"""Converts a model for one row, asks what the target refuses, and splits it if the row says so."""
+"""This module converts a model for one row, asks what the target refuses, and splits the model."""
 
 import tempfile
 from pathlib import Path
+from typing import Self
 
 from npucore.building.fusion import fuse_into
-from npucore.config.rows.resolve import ResolvedRow
+from npucore.config.rows.failures import RowError
+from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Model, Review, Verdict
 from npucore.contracts.errors import BackendError, counted, listed
-from npucore.contracts.recipe import TargetRules
-from npucore.contracts.records import Record
-from npucore.host.worker import Worker
+from npucore.contracts.records import Record, updated
+from npucore.contracts.stages import Sketcher
+from npucore.runtime.workers.client import RowWorker
 from npucore.vision.pipeline import Pipeline
 
 _MOST_REFUSALS_SHOWN = 10
 
 
 class ModelPart(Record):
+    """A model part is a float model that runs either on the target or on the CPU."""
+
     model: Model
     on_cpu: bool = False
 
 
 class Converted(Record):
+    """This record holds a row's float model as the target needs it, and the verdicts on it."""
+
     whole: Model
     parts: tuple[ModelPart, ...]
-    """Only `whole`, unless it is split."""
+    """The parts in the order in which they run. An unsplit model has one, which is `whole`."""
     review: Review
     blocking: tuple[Verdict, ...]
     """The refusals that no split has dealt with."""
     crossing_bytes: int = 0
 
     @classmethod
-    def as_it_is(cls, model: Model) -> "Converted":
-        return cls(
-            whole=model, parts=(ModelPart(model=model),), review=Review(verdicts=()), blocking=()
-        )
+    def unsplit(cls, model: Model, review: Review) -> Self:
+        """Return `model` as one part, which every refusal in `review` blocks."""
+        parts = (ModelPart(model=model),)
+        return cls(whole=model, parts=parts, review=review, blocking=review.refused)
 
-    def with_paths(self, folder: Path, original: Model) -> "Converted":
-        """Point at the files again, after the folder that they were written in has moved."""
+    @property
+    def is_split(self) -> bool:
+        """Return True if the CPU runs some of the nodes."""
+        return len(self.parts) > 1
 
-        def found(model: Model) -> Model:
+    @property
+    def cpu_nodes(self) -> tuple[str, ...]:
+        """Return the names of the nodes that the split leaves to the CPU."""
+        return tuple(node for part in self.parts if part.on_cpu for node in part.model.nodes)
+
+    def with_paths(self, folder: Path, original: Model) -> Self:
+        """Return a copy that points at the files again, after their folder has moved."""
+
+        def relocated(model: Model) -> Model:
             path = original.path if model.digest == original.digest else folder / model.path.name
-            return model.model_copy(update={"path": path})
+            return updated(model, path=path)
 
-        parts = tuple(part.model_copy(update={"model": found(part.model)}) for part in self.parts)
-        return self.model_copy(update={"whole": found(self.whole), "parts": parts})
+        parts = [updated(part, model=relocated(part.model)) for part in self.parts]
+        return updated(self, whole=relocated(self.whole), parts=parts)
 
     def require_accepted(self) -> None:
+        """Raise RowError that lists the refused nodes, if there are any."""
         if not self.blocking:
             return
         lines = [f"{counted(len(self.blocking), 'node')} cannot run on this target:"]
@@ -56,111 +73,90 @@ class Converted(Record):
         if len(self.blocking) > _MOST_REFUSALS_SHOWN:
             lines.append("  `npucore check --json` lists them all.")
         lines.append("To run some nodes on the CPU, set the row's allow_cpu_fallback or cuts.")
-        raise BackendError("\n".join(lines))
+        raise RowError("convert", BackendError("\n".join(lines)))
 
 
 def convert(
-    original: Model,
-    job: ResolvedRow,
-    rules: TargetRules,
-    pipeline: Pipeline,
-    worker: Worker,
-    folder: Path,
+    original: Model, row: ResolvedRow, pipeline: Pipeline, worker: RowWorker, folder: Path
 ) -> Converted:
-    whole = Model.model_validate(worker.call("convert", model=original, folder=folder))
+    """Return the model converted and checked, and split if the row has cuts or needs the CPU."""
+    whole = worker.stages.convert(model=original, folder=folder)
     if (whole.inputs, whole.outputs) != (original.inputs, original.outputs):
         raise BackendError("the converter changed the model's inputs or outputs.")
-    whole = whole.model_copy(update={"imported": original.imported})
-    refused: tuple[Verdict, ...] = ()
-    if not job.cuts:
-        review = _check(whole, job, rules, worker, pipeline)
-        if not (refused := review.refused) or not job.allow_cpu_fallback:
-            parts = (ModelPart(model=whole),)
-            return Converted(whole=whole, parts=parts, review=review, blocking=refused)
-    return _split(whole, refused, job, rules, worker, folder)
+    whole = updated(whole, imported=original.imported)
+    if row.cuts:
+        return _split(whole, (), row, worker, folder)
+    review = _check(whole, row, worker, pipeline)
+    if review.refused and row.allow_cpu_fallback:
+        return _split(whole, review.refused, row, worker, folder)
+    return Converted.unsplit(whole, review)
 
 
-def _check(
-    model: Model,
-    job: ResolvedRow,
-    rules: TargetRules,
-    worker: Worker,
-    pipeline: Pipeline | None = None,
-) -> Review:
+def _check(model: Model, row: ResolvedRow, worker: RowWorker, pipeline: Pipeline) -> Review:
     from npucore.quant.engine import Engine
 
-    with tempfile.TemporaryDirectory(dir=worker.folder) as scratch:
-        sketch = Engine(job.row.recipe, rules).sketch(model, Path(scratch))
-        if pipeline is not None:
-            sketch = fuse_into(sketch, pipeline, rules, Path(scratch))
-        return Review.model_validate(worker.call("check", quantized=sketch))
+    quantizer = row.quantizer()
+    sketcher = quantizer if isinstance(quantizer, Sketcher) else Engine(row.recipe, row.rules)
+    with tempfile.TemporaryDirectory(dir=worker.process.folder) as scratch:
+        sketch = sketcher.sketch(model, Path(scratch))
+        return worker.stages.check(quantized=fuse_into(sketch, pipeline, row.rules, Path(scratch)))
 
 
 def _split(
-    whole: Model,
-    refused: tuple[Verdict, ...],
-    job: ResolvedRow,
-    rules: TargetRules,
-    worker: Worker,
-    folder: Path,
+    whole: Model, refused: tuple[Verdict, ...], row: ResolvedRow, worker: RowWorker, folder: Path
 ) -> Converted:
     from npucore.graph import partition
     from npucore.graph.files import load_model, save_model
 
-    graph = load_model(whole)
-    cut_off = partition.behind_cuts(graph.graph, job.cuts, rules.fuses_activation)
-    # One refusal can hide another, so the pieces are asked about until all are accepted.
+    model = load_model(whole)
+    fusable_layers = row.rules.fuses_activation
+    behind_cuts = partition.behind_cuts(model.graph, row.cuts, fusable_layers)
+    # One refusal can hide another, so the parts are checked again until no new node is refused.
     while True:
         for stale in folder.glob("part-*"):
             stale.unlink()
-        for_cpu = cut_off | {verdict.node for verdict in refused}
-        pieces = partition.split(graph.graph, for_cpu, rules.fuses_activation)
-        if all(piece.on_cpu for piece in pieces):
+        for_cpu = behind_cuts | {verdict.node for verdict in refused}
+        partitions = partition.split(model.graph, for_cpu, fusable_layers)
+        if all(piece.on_cpu for piece in partitions):
             raise BackendError(f"the target takes no node of the model: {listed(sorted(for_cpu))}.")
         parts = []
-        for index, piece in enumerate(pieces):
-            extracted = partition.extract(graph, piece, pieces)
-            model = save_model(extracted, folder / f"part-{index}.onnx")
-            names = {v.name for node in piece.nodes for v in (*node.inputs, *node.outputs) if v}
-            imported = whole.imported and whole.imported.only(names)
-            parts.append(
-                ModelPart(
-                    model=model.model_copy(update={"imported": imported}), on_cpu=piece.on_cpu
-                )
-            )
-        reviews = [_check(part.model, job, rules, worker) for part in parts if not part.on_cpu]
+        for index, piece in enumerate(partitions):
+            extracted = partition.extract(model, piece, partitions)
+            part = save_model(extracted, folder / f"part-{index}.onnx")
+            if whole.imported:
+                values = [value for node in piece.nodes for value in (*node.inputs, *node.outputs)]
+                tensors = {str(value.name) for value in values if value is not None}
+                part = updated(part, imported=whole.imported.only(tensors))
+            parts.append(ModelPart(model=part, on_cpu=piece.on_cpu))
+        reviews = [_check(part.model, row, worker, Pipeline()) for part in parts if not part.on_cpu]
         blocking = tuple(verdict for review in reviews for verdict in review.refused)
-        if (
-            not job.allow_cpu_fallback
-            or not {v.node for v in blocking} & whole.nodes.keys() - for_cpu
-        ):
+        newly_refused = {verdict.node for verdict in blocking} & (whole.nodes.keys() - for_cpu)
+        if not (row.allow_cpu_fallback and newly_refused):
             break
         refused += blocking
 
-    known = {v.node: v for v in (*(v for review in reviews for v in review.verdicts), *refused)}
-    verdicts = tuple(
-        known.get(node)
-        or Verdict(
-            node=node,
-            op_type=op_type,
+    warnings = [warning for review in reviews for warning in review.warnings]
+    cpu_nodes = [node for part in parts if part.on_cpu for node in part.model.nodes]
+    if cpu_nodes:
+        warnings.append(f"Runs in float on the CPU: {listed(cpu_nodes)}.")
+    heavy_cuts = partition.heavy_cuts(partitions)
+    if heavy_cuts:
+        warnings.append(
+            f"The model is cut in the middle of heavy layers, at {listed(heavy_cuts)}. "
+            "That costs a round trip to the CPU, or leaves real work there: replace the node."
+        )
+    verdicts = [verdict for review in reviews for verdict in review.verdicts]
+    return Converted(
+        whole=whole,
+        parts=tuple(parts) if cpu_nodes else (ModelPart(model=whole),),
+        review=Review.completing(
+            whole,
+            [*verdicts, *refused],
             status="unknown",
             source="npucore",
             reason="Runs on the CPU.",
-        )
-        for node, op_type in whole.nodes.items()
-    )
-    warnings = [warning for review in reviews for warning in review.warnings]
-    if on_cpu := [node for part in parts if part.on_cpu for node in part.model.nodes]:
-        warnings.append(f"Runs in float on the CPU: {listed(on_cpu)}.")
-    if heavy := partition.heavy_cuts(pieces):
-        warnings.append(
-            f"The model is cut in the middle of heavy layers, at {listed(heavy)}. "
-            "That costs a round trip to the CPU, or leaves real work there: replace the node."
-        )
-    return Converted(
-        whole=whole,
-        parts=tuple(parts) if on_cpu else (ModelPart(model=whole),),
-        review=Review(verdicts=verdicts, warnings=tuple(warnings)),
+            warnings=warnings,
+        ),
         blocking=blocking,
-        crossing_bytes=partition.crossing_bytes(pieces),
+        crossing_bytes=partition.crossing_bytes(partitions),
     )

@@ -1,4 +1,4 @@
-"""The folder behind `--out`. One run has it at a time, and replaces only what npucore wrote."""
+"""This module guards the output folder: one run at a time, replacing only what npucore wrote."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from npucore.config.rows.resolve import InvalidRow, ResolvedRow
+from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.bundle import INDEX, Index, IndexEntry
 from npucore.contracts.errors import BackendError, InputError
 from npucore.contracts.results import BuiltRow
@@ -34,7 +34,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def keep_log(log: Path, trace: str, destination: Path | None = None) -> str | None:
-    """Save what a failed row printed, in the system's temporary folder if there is no other."""
+    """Save what a failed row printed and return the path, which is temporary by default."""
     content = (log.read_bytes() if log.exists() else b"") + trace.encode()
     if not content:
         return None
@@ -48,7 +48,7 @@ def keep_log(log: Path, trace: str, destination: Path | None = None) -> str | No
 
 @contextmanager
 def with_log(subject: Path, log: Path) -> Iterator[None]:
-    """For a command without rows: a backend's error names `subject`, and where its log is."""
+    """Add `subject`, and the path of the saved log, to a BackendError."""
     try:
         yield
     except BackendError as error:
@@ -57,22 +57,24 @@ def with_log(subject: Path, log: Path) -> Iterator[None]:
 
 
 class OutputFolder:
+    """An output folder is one that this run has locked, and may write its own files to."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def write_text(self, name: str, text: str) -> None:
+        """Replace a file in one step. Raise InputError if npucore did not write the old one."""
         require_replaceable(self.path / name, _is_ours)
         with replacing(self.path / name) as partial:
             partial.write_text(text, encoding="utf-8")
 
-    def write_index(
-        self, jobs: Sequence[ResolvedRow | InvalidRow], rows: Sequence[BuiltRow]
-    ) -> None:
-        indexed = {job.name for job in jobs if isinstance(job, ResolvedRow) and job.is_indexed}
+    def write_index(self, rows: Sequence[ResolvedRow], results: Sequence[BuiltRow]) -> None:
+        """List the bundles of the rows that named several targets, or remove an earlier list."""
+        indexed = {row.name for row in rows if row.in_multi_target_index}
         entries = [
-            IndexEntry(backend=row.backend, target=row.target, bundle=row.bundle)
-            for row in rows
-            if row.name in indexed and row.target and row.bundle
+            IndexEntry(backend=result.backend, target=result.target, bundle=result.bundle)
+            for result in results
+            if result.name in indexed and result.target and result.bundle
         ]
         if indexed:
             self.write_text(INDEX, Index(bundles=tuple(entries)).to_json())
@@ -80,18 +82,21 @@ class OutputFolder:
             self._remove(INDEX)
 
     def log_of(self, row: str) -> Path:
+        """Return where the log of a failed row is kept."""
         return self.path / f"{row}.log"
 
     def trace_of(self, row: str) -> str:
+        """Return the name of the file that holds the times of a row's layers."""
         return f"{row}.trace.json"
 
-    def forget(self, row: str) -> None:
+    def remove_files_about(self, row: str) -> None:
         """Remove what an earlier run wrote about a row, which would pass for this run's."""
         self._remove(self.log_of(row).name)
         self._remove(self.trace_of(row))
 
     def _remove(self, name: str) -> None:
-        if (file := self.path / name).is_file() and _is_ours(file):
+        file = self.path / name
+        if file.is_file() and _is_ours(file):
             file.unlink()
 
 
@@ -99,7 +104,7 @@ class OutputFolder:
 def output_folder(
     path: Path, bundles: Sequence[str], progress: Progress, files: Sequence[str] = ()
 ) -> Iterator[OutputFolder]:
-    """Take the folder, and make sure now that the bundles and `files` can be written later."""
+    """Lock the folder, and make sure now that the bundles and `files` can be written later."""
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

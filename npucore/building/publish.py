@@ -1,43 +1,52 @@
-"""One row's bundle in the output folder, and how it ended."""
+"""This module builds every row of a project, and puts the bundles in the output folder."""
 
-from typing import Any
+from dataclasses import dataclass
 
 from npucore.building.builder import Builder
-from npucore.building.output_folder import OutputFolder, keep_log
-from npucore.config.rows.failures import RowError
-from npucore.config.rows.resolve import InvalidRow, ResolvedRow
-from npucore.contracts.bundle import Bundle, Manifest
+from npucore.building.outcomes import for_each_row
+from npucore.building.output_folder import OutputFolder
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.bundle import Bundle
+from npucore.contracts.records import updated
 from npucore.contracts.results import BuiltRow
 from npucore.host.bundles import place_bundle
-from npucore.project.calibration import CachedCalibration
 from npucore.project.project import Project
+from npucore.runtime.sessions import Deployment
 
 
-def build_row(
-    project: Project,
-    job: ResolvedRow | InvalidRow,
-    calibration: CachedCalibration | None,
-    out: OutputFolder,
-) -> tuple[BuiltRow, Bundle | None]:
-    out.forget(job.name)
-    try:
-        if isinstance(job, InvalidRow):
-            raise job.error
-        built = Builder(project, job).build(calibration)
-    except RowError as error:
-        stale = f"{out.path / job.name} is from an earlier run, and was left as it was."
-        warnings = (stale,) if (out.path / job.name).exists() else ()
-        outcome = failed_outcome(project, job.name, error, out)
-        return BuiltRow(**job.identity, **outcome, warnings=warnings), None
-    place_bundle(built.bundle.path, out.path / job.name)
-    manifest = built.bundle.manifest
-    row = built_row(job.identity | {"bundle": job.name, "cached": built.was_cached}, manifest)
-    return row, Bundle((out.path / job.name).absolute(), manifest)
+@dataclass(frozen=True)
+class Published:
+    """This record has the result of each row, and the deployments of those that were built."""
+
+    results: list[BuiltRow]
+    deployments: dict[str, Deployment]
 
 
-def built_row(identity: dict[str, Any], manifest: Manifest) -> BuiltRow:
+def publish_rows(project: Project, out: OutputFolder) -> Published:
+    """Build each row into `out/<name>/`. A row that fails leaves an earlier bundle in place."""
+    deployments = {}
+
+    def publish(row: ResolvedRow) -> BuiltRow:
+        built = Builder(project, row).build()
+        destination = (out.path / row.name).absolute()
+        place_bundle(built.bundle.path, out.path / row.name)
+        deployments[row.name] = Deployment(row, Bundle(destination, built.bundle.manifest))
+        return updated(built_row(built), bundle=row.name, cached=built.was_cached)
+
+    results = for_each_row(project, BuiltRow, publish, out)
+    for index, result in enumerate(results):
+        folder = out.path / result.name
+        if result.status != "ok" and folder.exists():
+            stale = f"{folder} is from an earlier run, and was left as it was."
+            results[index] = updated(result, warnings=[stale])
+    return Published(results, deployments)
+
+
+def built_row(deployment: Deployment) -> BuiltRow:
+    """Return what a report says about a bundle."""
+    manifest = deployment.bundle.manifest
     return BuiltRow(
-        **identity,
+        **deployment.row.identity,
         warnings=manifest.warnings,
         precision=next(iter(manifest.precisions), None),
         precisions=manifest.precisions,
@@ -47,11 +56,3 @@ def built_row(identity: dict[str, Any], manifest: Manifest) -> BuiltRow:
         costs=manifest.compiled.costs,
         versions=manifest.versions,
     )
-
-
-def failed_outcome(
-    project: Project, name: str, error: RowError, out: OutputFolder
-) -> dict[str, Any]:
-    return error.outcome | {
-        "log": keep_log(project.workers.log_of(name), error.trace, out.log_of(name))
-    }

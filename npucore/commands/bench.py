@@ -1,4 +1,4 @@
-"""`npucore bench`."""
+"""This module implements `npucore bench`."""
 
 import tempfile
 from collections.abc import Mapping
@@ -9,14 +9,18 @@ from typing import Any
 from npucore.building.output_folder import with_log
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.errors import InputError
+from npucore.contracts.records import updated
 from npucore.contracts.results import Benchmark
 from npucore.data.dataset import open_dataset
 from npucore.data.spec import input_spec
 from npucore.host.progress import Progress
+from npucore.host.proxy import proxy_for, server_name
 from npucore.host.worker import Worker
-from npucore.runtime.locate import Locator, feed_of
+from npucore.runtime.bench_server import BenchServer
+from npucore.runtime.locate import Locator
+from npucore.runtime.open import feed_of
 
-_SERVER = "npucore.runtime.bench_server:BenchServer"
+_MOST_FRAMES = 32
 
 
 def bench(
@@ -39,19 +43,23 @@ def bench(
     if runs < 1 or warmup < 0 or (spec and spec.path is None):
         raise InputError("bench takes data on disk, 1 or more runs, and a warm-up of 0 or more.")
     path = Path(bundle)
-    job, found = Locator(target, options, execute_on, timeout).find(path)
+    deployment = Locator(target, options, execute_on, timeout).find(path)
+    row, folder = deployment.row, deployment.bundle.path
     with tempfile.TemporaryDirectory(prefix="npucore-") as scratch, Progress(progress) as bars:
         if spec is not None:  # Bad data is found here, where it is not taken for a backend's fault.
-            dataset = open_dataset(spec, feed_of(found.manifest), key="", scratch=Path(scratch))
-            spec = spec.model_copy(update={"limit": min(len(dataset), runs, 32)})
-            for _ in open_dataset(spec, dataset.feed, key="", scratch=Path(scratch)):
+            spec = spec.model_copy(update={"limit": min(spec.limit or runs, runs, _MOST_FRAMES)})
+            feed = feed_of(deployment.bundle.manifest)
+            for _ in open_dataset(spec, feed, key="", scratch=Path(scratch)):
                 pass
         log = Path(scratch, "bench.log")
-        with with_log(path, log), Worker(_SERVER, log=log, timeout=job.timeout) as worker:
+        with (
+            with_log(path, log),
+            Worker(server_name(BenchServer), log=log, timeout=row.timeout) as worker,
+        ):
+            server = proxy_for(BenchServer, worker.call)
             with bars.step("Loading"):
-                settings = job.row.options.model_dump(mode="json", exclude_unset=True)
-                facts = worker.call("load", path=found.path, options=settings, on=execute_on)
+                server.load(path=folder, options=row.given_options, execute_on=execute_on)
             with bars.step("Timing"):
-                facts |= worker.call("time", data=spec, warmup=warmup, runs=runs)
+                result = server.time(data=spec, warmup=warmup, runs=runs)
             worker.finish()
-    return Benchmark(bundle=path if path.is_file() else found.path, **facts)
+    return updated(result, bundle=path if path.is_file() else folder)

@@ -1,26 +1,43 @@
-"""`npucore build`."""
+"""This module implements `npucore build`."""
 
 from os import PathLike
 from pathlib import Path
 
 from npucore.building.output_folder import output_folder
-from npucore.building.publish import build_row
-from npucore.config.single import ConfigSource, is_of_several, read_config
+from npucore.building.publish import publish_rows
+from npucore.config.single import ConfigSource, has_several_models, read_config
 from npucore.contracts.results import BuildResult
+from npucore.host.progress import Progress
+from npucore.multimodel.entries import entries_of
 from npucore.project.project import open_project
 
 
 def build(config: ConfigSource, out: str | PathLike[str], *, progress: bool = False) -> BuildResult:
-    """Write one bundle for each row of the config, or each of its `models`, in `out/<name>/`."""
-    if is_of_several(read_config(config)[0]):
-        from npucore.commands.build_models import build_models
+    """Write a bundle for each row of the config, or each of its `models`, into `out/<name>/`.
 
-        return build_models(config, Path(out), progress)
+    The bundles are those that `compare` measures. A backend that fails is a row of the result,
+    and not an exception: see `BuildResult.exit_code`.
+    """
+    if has_several_models(read_config(config)[0]):
+        return _build_models(config, Path(out), progress)
     with open_project(config, progress=progress) as project:
-        calibration = project.calibrating(project.calibration())
-        with output_folder(
-            Path(out), [job.name for job in project.jobs], project.progress
-        ) as folder:
-            rows = [build_row(project, job, calibration, folder)[0] for job in project.jobs]
-            folder.write_index(project.jobs, rows)
-        return BuildResult(notes=tuple(project.notes), results=tuple(rows))
+        project.calibration()  # Bad data is refused before the output folder is made.
+        names = [row.name for row in project.rows]
+        with output_folder(Path(out), names, project.progress) as folder:
+            results = publish_rows(project, folder).results
+            folder.write_index(project.valid_rows, results)
+        return BuildResult(notes=tuple(project.notes), results=tuple(results))
+
+
+def _build_models(config: ConfigSource, out: Path, progress: bool) -> BuildResult:
+    to_build, notes = [], []
+    for entry in entries_of(config, progress):
+        if entry.config.prebuilt:
+            notes.append(f"{entry.name} is built already.")
+        elif entry.config.backend is None:
+            notes.append(f"{entry.name} has no backend.")
+        else:
+            to_build.append(entry)
+    with output_folder(out, [entry.name for entry in to_build], Progress(progress)) as folder:
+        results = [entry.build_into(folder)[0] for entry in to_build]
+    return BuildResult(notes=tuple(notes), results=tuple(results))

@@ -1,42 +1,40 @@
-"""`npucore check`."""
+"""This module implements `npucore check`."""
+
+from functools import partial
 
 from npucore.building.builder import Builder
-from npucore.building.output_folder import keep_log
-from npucore.config.rows.failures import RowError, at_stage
-from npucore.config.rows.resolve import InvalidRow, ResolvedRow
+from npucore.building.outcomes import for_each_row
+from npucore.config.rows.failures import RowError
+from npucore.config.rows.row import ResolvedRow
 from npucore.config.single import ConfigSource
-from npucore.contracts.artifacts import Review
+from npucore.contracts.records import updated
 from npucore.contracts.results import CheckedRow, CheckResult
 from npucore.project.project import Project, open_project
 
 
 def check(config: ConfigSource, *, progress: bool = False) -> CheckResult:
-    """Ask each backend which nodes it would refuse. Nothing is calibrated."""
+    """Return each backend's verdict on each node. This needs no data, and calibrates nothing."""
     with open_project(config, progress=progress) as project:
-        rows = tuple(_check_row(project, job) for job in project.jobs)
+        results = for_each_row(project, CheckedRow, partial(_check_row, project), None)
         missing = [
             f"{spec.path} does not exist yet."
             for spec in (project.config.calibration, project.config.evaluation)
             if spec and spec.path and not spec.path.exists()
         ]
-        return CheckResult(notes=(*project.notes, *missing), results=rows)
+        return CheckResult(notes=(*project.notes, *missing), results=tuple(results))
 
 
-def _check_row(project: Project, job: ResolvedRow | InvalidRow) -> CheckedRow:
-    review = Review(verdicts=())
-    outcome = {}
+def _check_row(project: Project, row: ResolvedRow) -> CheckedRow:
+    builder = Builder(project, row)
+    if row.precompiled is not None:
+        builder.build()
+        return CheckedRow(**row.identity)
+    converted = builder.check()
+    review = converted.review
+    result = CheckedRow(**row.identity, verdicts=review.verdicts, warnings=review.warnings)
     try:
-        if isinstance(job, InvalidRow):
-            raise job.error
-        builder = Builder(project, job)
-        if job.precompiled is not None:
-            builder.build(None)
-        else:
-            converted = builder.convert()
-            review = converted.review
-            with at_stage("convert"):
-                converted.require_accepted()
+        converted.require_accepted()
     except RowError as error:
-        log = None if review.refused else keep_log(project.workers.log_of(job.name), error.trace)
-        outcome = error.outcome | {"log": log}
-    return CheckedRow(**job.identity, **outcome, verdicts=review.verdicts, warnings=review.warnings)
+        # The verdicts say everything, so no log is kept.
+        return updated(result, status="failed", stage=error.stage, error=str(error))
+    return result

@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 
 from npucore.commands.backends import backends
-from npucore.commands.import_model import imported
 from npucore.config.rows.extensions import Extensions
 from npucore.contracts.errors import InputError
 from npucore.contracts.results import BackendStatus, InitResult
@@ -16,6 +15,7 @@ from npucore.contracts.tensors import TensorSpec
 from npucore.graph.files import describe, read_onnx, true_inputs
 from npucore.host.cache import Cache
 from npucore.metrics.classification import class_scores
+from npucore.project.importing import import_to_cache
 from npucore.report.templates import template
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -24,7 +24,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 def init(model: str | PathLike[str], out: str | PathLike[str] = "npucore.yaml") -> InitResult:
     """Write a commented config that fits `model`. An existing file is never replaced."""
     destination = Path(out)
-    converted = imported(Path(model), {}, Extensions(), Cache())
+    converted = import_to_cache(Path(model), {}, Extensions(), Cache())
     graph = read_onnx(converted.model if converted else Path(model))
     inputs = [describe(value) for value in true_inputs(graph)]
     outputs = [_with_batch_of_one(describe(value)) for value in graph.graph.outputs]

@@ -15,7 +15,7 @@ from npucore.host.digests import sample_digest
 from npucore.host.files import partial_beside
 from npucore.host.progress import Progress
 from npucore.host.tensor_files import is_our_archive, write_arrays
-from npucore.multimodel.entries import Member, members_of
+from npucore.multimodel.entries import ModelEntry, entries_of
 from npucore.multimodel.open import Application, load, open_each
 from npucore.multimodel.scoring import listed_cases
 from npucore.runtime.loaded_bundle import LoadedBundle
@@ -30,21 +30,21 @@ def record(
 
     They replace an earlier recording in `<calibration>/<name>/`. Returns how many each has.
     """
-    members, cases = members_of(config, progress), listed_cases(cases)
-    if members[0].recording is None:
-        raise InputError(f"{members[0].config.title}: set calibration to a folder to record into.")
+    entries, cases = entries_of(config, progress), listed_cases(cases)
+    if entries[0].recording is None:
+        raise InputError(f"{entries[0].loaded.title}: set calibration to a folder to record into.")
     with ExitStack() as ending:
         recorders = {
-            member.name: _Recorder(member.recording, ending)
-            for member in members
-            if member.recording and member.entry.model
+            entry.name: _Recorder(entry.recording, ending)
+            for entry in entries
+            if entry.recording and entry.config.model
         }
 
-        def opener(member: Member) -> LoadedBundle:
-            recorder = recorders.get(member.name)
-            return member.in_float(recorder.add) if recorder else load(member)
+        def opener(entry: ModelEntry) -> LoadedBundle:
+            recorder = recorders.get(entry.name)
+            return entry.in_float(recorder.add) if recorder else load(entry)
 
-        with open_each(members, opener) as models, Progress(progress) as bars:
+        with open_each(entries, opener) as models, Progress(progress) as bars:
             for case in bars.track("Recording", cases, len(cases)):
                 application(models, case)
         return {name: recorder.finish() for name, recorder in recorders.items()}

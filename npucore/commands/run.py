@@ -1,4 +1,4 @@
-"""`npucore run`."""
+"""This module implements `npucore run`."""
 
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -19,10 +19,10 @@ from npucore.data.spec import DataSource, input_spec
 from npucore.host.files import replacing, require_replaceable
 from npucore.host.progress import Progress
 from npucore.host.tensor_files import is_our_archive, write_arrays
-from npucore.runtime.locate import Locator, feed_of
-from npucore.runtime.streaming import stream, with_result_names
+from npucore.runtime.locate import Locator
+from npucore.runtime.open import feed_of
+from npucore.runtime.streaming import results_of, stream
 from npucore.runtime.workers.client import Workers, remote_session
-from npucore.vision.pipeline import Stopwatch
 
 
 def run(
@@ -38,34 +38,34 @@ def run(
 ) -> RunResult:
     """Run a bundle, the right one of an index, or a vendor's compiled file, in a worker.
 
-    `input` takes whatever the config's `evaluation` does. `options` change the bundle's own.
+    `input` takes whatever the config's `evaluation` does. `options` override the bundle's own,
+    and are checked as those in a config are. The results are also saved in `output`, an `.npz`.
     """
     destination = None if output is None else Path(output)
     if destination is not None:
         require_replaceable(destination, is_our_archive)
         destination.parent.mkdir(parents=True, exist_ok=True)
     spec = input_spec(input)
-    path, locator = Path(bundle), Locator(target, options, execute_on, timeout)
+    path = Path(bundle)
+    deployment = Locator(target, options, execute_on, timeout).find(path)
+    manifest = deployment.bundle.manifest
     with tempfile.TemporaryDirectory(prefix="npucore-") as scratch, Progress(progress) as bars:
-        job, loaded = locator.find(path)
-        feed = feed_of(loaded.manifest)
+        feed = feed_of(manifest)
         dataset = open_dataset(spec, feed, key="", scratch=Path(scratch))
         workers = Workers(Path(scratch))
         with (
-            with_log(path, workers.log_of(job.name)),
-            remote_session(job, loaded, workers) as session,
+            with_log(path, workers.log_of(deployment.row.name)),
+            remote_session(deployment, workers) as session,
         ):
-            pieces = dataset.prepare(track=partial(bars.track, "Running"))
-            infer = with_result_names(session.stream, loaded.manifest.result_names)
-            done = stream(pieces, infer, feed.pipeline, Stopwatch())
-            results = (each.results for each in done if each.results is not None)
-            arrays = _stack(results, len(dataset))
+            inputs = dataset.prepare(track=partial(bars.track, "Running"))
+            inferences = stream(inputs, session.stream, feed.pipeline, manifest.result_names)
+            arrays = _stack(results_of(inferences), len(dataset))
     if destination is not None:
         with replacing(destination) as file:
             write_arrays(file, arrays)
     return RunResult(
         arrays=arrays,
-        bundle=path if path.is_file() else loaded.path,
+        bundle=path if path.is_file() else deployment.bundle.path,
         output=destination,
         samples=len(dataset),
         executed_on=session.execution.executed_on,

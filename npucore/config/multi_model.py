@@ -1,4 +1,4 @@
-"""The config of several models. Each entry stands for an ordinary config of one row."""
+"""This module reads a config of several models, each of which is like a config of one row."""
 
 from dataclasses import dataclass
 from os import PathLike
@@ -7,12 +7,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
-from npucore.config.rows.resolve import folder_name
 from npucore.config.single import (
     ConfigSource,
-    Deployment,
+    DeploymentConfig,
     ExtensionList,
-    is_of_several,
+    folder_name,
+    has_several_models,
     read_config,
     validated,
 )
@@ -21,10 +21,12 @@ from npucore.contracts.recipe import Recipe
 from npucore.contracts.settings import ConfigPath, Settings
 from npucore.data.spec import DataSpec
 
-_OF_A_BUILD = ("quantization", "allow_cpu_fallback", "cuts", "calibration")
+_BUILD_KEYS = {"quantization", "allow_cpu_fallback", "cuts", "calibration"}
 
 
-class Entry(Deployment):
+class ModelConfig(DeploymentConfig):
+    """An entry of `models` names a model to build, a float model, or one that is built."""
+
     model: ConfigPath | None = None
     shapes: dict[str, tuple[PositiveInt, ...]] = {}
     calibration: DataSpec | None = None
@@ -33,8 +35,8 @@ class Entry(Deployment):
     bundle: ConfigPath | None = None
 
     @property
-    def ready_made(self) -> Path | None:
-        """What is loaded as it is, under its own names."""
+    def prebuilt(self) -> Path | None:
+        """Return the bundle or the vendor's file that is loaded as it is, if there is one."""
         return self.bundle or (None if self.model else self.precompiled)
 
     @model_validator(mode="before")
@@ -47,20 +49,24 @@ class Entry(Deployment):
     @model_validator(mode="after")
     def _no_key_is_ignored(self) -> Self:
         given = self.model_fields_set
-        if not (self.model or self.ready_made) or (self.bundle and self.precompiled):
+        if not (self.model or self.prebuilt) or (self.bundle and self.precompiled):
             raise ValueError("give a model, or else one of bundle and precompiled.")
-        if self.ready_made and (idle := sorted(given & set(_OF_A_BUILD))):
-            raise ValueError(f"it is built already, so remove {listed(idle)}.")
-        idle = sorted(given - {"model", "shapes"})
-        if not self.ready_made and not self.backend and idle:
+        if self.prebuilt and given & _BUILD_KEYS:
             raise ValueError(
-                f"without a backend it stays float. Set one, or remove {listed(idle)}."
+                f"it is built already, so remove {listed(sorted(given & _BUILD_KEYS))}."
+            )
+        unused = sorted(given - {"model", "shapes"})
+        if unused and not self.prebuilt and not self.backend:
+            raise ValueError(
+                f"without a backend it stays float. Set one, or remove {listed(unused)}."
             )
         return self
 
 
-class _Models(Settings):
-    models: dict[Annotated[str, AfterValidator(folder_name)], Entry] = Field(min_length=1)
+class ModelsConfig(Settings):
+    """A config of several models names each, and holds the keys that they share."""
+
+    models: dict[Annotated[str, AfterValidator(folder_name)], ModelConfig] = Field(min_length=1)
     calibration: ConfigPath | None = None
     quantization: Recipe = Recipe()
     extensions: ExtensionList = ()
@@ -73,14 +79,17 @@ class _Models(Settings):
 
 
 @dataclass(frozen=True)
-class ModelsConfig:
-    content: _Models
+class LoadedModelsConfig:
+    """A loaded config knows its name in messages, and the folder where its paths start."""
+
+    config: ModelsConfig
     title: str
     base: Path
 
 
-def load_models_config(source: ConfigSource) -> ModelsConfig:
+def load_models_config(source: ConfigSource) -> LoadedModelsConfig:
+    """Return the validated config of several models, from a file or a mapping."""
     content, title, base = read_config(source)
-    if not is_of_several(content):
+    if not has_several_models(content):
         raise InputError(f"{title}: has no models key. For one model, use open_bundle or compare.")
-    return ModelsConfig(validated(_Models, content, title, base), title, base)
+    return LoadedModelsConfig(validated(ModelsConfig, content, title, base), title, base)

@@ -1,6 +1,8 @@
-"""The config file. `docs/config.md` describes every key."""
+"""This module reads the config of one model. `docs/config.md` describes every key."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -15,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from npucore.config import DEFAULT_TIMEOUT_S
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.errors import InputError
 from npucore.contracts.recipe import Recipe
@@ -25,7 +28,9 @@ from npucore.metrics import FIDELITY_METRICS, TASK_METRICS
 
 ConfigSource: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 
-DEFAULT_TIMEOUT_S = 900.0
+# A row's name becomes a folder, so it must be a legal one on every system.
+_SAFE_NAME = re.compile(r"\w(?:[\w.+ -]{0,62}[\w+-])?")
+_RESERVED_NAME = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(log|json|html)")
 _METRICS = [*TASK_METRICS, *FIDELITY_METRICS, "top1_agreement", "detection_agreement"]
 
 _OneOrMany = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
@@ -37,8 +42,8 @@ ExtensionList = Annotated[tuple[str | dict[str, dict[str, Any] | None], ...], _O
 _SettingsT = TypeVar("_SettingsT", bound=Settings)
 
 
-class Deployment(Settings):
-    """The keys that a row shares with an entry of `models`."""
+class DeploymentConfig(Settings):
+    """These keys are common to an entry of `backends` and an entry of `models`."""
 
     precompiled: ConfigPath | None = None
     allow_cpu_fallback: bool = False
@@ -49,7 +54,9 @@ class Deployment(Settings):
     timeout: float = Field(DEFAULT_TIMEOUT_S, gt=0, le=1e6)
 
 
-class RowConfig(Deployment):
+class RowConfig(DeploymentConfig):
+    """An entry of `backends` gives one row for each of its targets."""
+
     backend: str
     name: str | None = None
     target: Annotated[tuple[str, ...], _OneOrMany] = ()
@@ -63,6 +70,8 @@ class RowConfig(Deployment):
 
 
 class Gates(Settings):
+    """The gates are the limits that every row must meet."""
+
     min_sqnr_db: float | None = None
     min_worst_slice_sqnr_db: float | None = None
     min_cosine: float | None = None
@@ -74,7 +83,7 @@ class Gates(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _none_empty(cls, given: Any) -> Any:
+    def _refuse_empty_limits(cls, given: Any) -> Any:
         """An empty gate would pass everything, and nobody would notice."""
         for key, limit in given.items() if isinstance(given, dict) else ():
             if limit is None:
@@ -83,11 +92,15 @@ class Gates(Settings):
 
 
 class Timing(Settings):
+    """These keys say how many runs measure a latency."""
+
     warmup: NonNegativeInt = 10
     runs: PositiveInt = 100
 
 
 class Config(Settings):
+    """A config names one model, its data, and the rows to deploy it to."""
+
     model: ConfigPath
     shapes: dict[str, tuple[PositiveInt, ...]] = {}
     calibration: DataSpec | None = None
@@ -106,23 +119,37 @@ class Config(Settings):
 
 @dataclass(frozen=True)
 class LoadedConfig:
+    """A loaded config knows where it came from, so that messages can name it."""
+
     config: Config
     title: str
-    """What messages call the config."""
+    """The name of the config in messages."""
     base: Path
-    numbers_rows: bool = True
+    """The folder at which relative paths start."""
+    is_model_entry: bool = False
+    """True if it stands for one entry of a config's `models`, and so has one row."""
 
-    def fault(self, problem: str) -> InputError:
-        return InputError("\n".join(f"{self.title}: {line}" for line in problem.split("\n")))
+    def row_key(self, position: int) -> str:
+        """Return the words that point a message at one entry of `backends`."""
+        return "" if self.is_model_entry else f"backends[{position}]: "
 
-    def row_fault(self, position: int, problem: str) -> InputError:
-        lead = f"backends[{position}]: " * self.numbers_rows
-        return self.fault("\n".join(lead + line for line in problem.split("\n")))
+    def fault(self, problem: str, key: str = "") -> InputError:
+        """Return an error in which each line of `problem` names this config and `key`."""
+        return _error_in(f"{self.title}: {key}", problem)
+
+    @contextmanager
+    def named_in_errors(self, key: str = "") -> Iterator[None]:
+        """Add the name of this config, and `key`, to an InputError."""
+        try:
+            yield
+        except InputError as error:
+            raise self.fault(str(error), key) from None
 
 
 def load_config(source: ConfigSource) -> LoadedConfig:
+    """Return the validated config of one model, from a file or a mapping."""
     content, title, base = read_config(source)
-    if is_of_several(content):
+    if has_several_models(content):
         raise InputError(
             f"{title}: holds several models, which only `build`, and npucore.open_models, record "
             "and compare_models take. For this, write a config with one model and its backends."
@@ -130,29 +157,42 @@ def load_config(source: ConfigSource) -> LoadedConfig:
     return LoadedConfig(validated(Config, content, title, base), title, base)
 
 
-def is_of_several(content: dict[Any, Any]) -> bool:
+def has_several_models(content: dict[Any, Any]) -> bool:
+    """Return True if the keys are those of a config with `models`."""
     keys = {str(key).strip().casefold() for key in content}
     return "models" in keys and "backends" not in keys
 
 
 def read_config(source: ConfigSource) -> tuple[dict[Any, Any], str, Path]:
-    """The keys, a title, and the folder that paths start from: for a mapping, the working one."""
+    """Return a config's raw keys, its name in messages, and the folder where its paths start."""
     if isinstance(source, Mapping):
-        content: object = dict(source)
-        title, base = "config", Path.cwd()
-    else:
-        if Path(source).suffix.lower() == ".onnx":
-            raise InputError(f"{source}: a model, not a config. `npucore init` writes one for it.")
-        content = read_yaml(Path(source))
-        title, base = str(source), Path(source).absolute().parent
+        return dict(source), "config", Path.cwd()
+    path = Path(source)
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{source}: a model, not a config. `npucore init` writes one for it.")
+    content = read_yaml(path)
     if not isinstance(content, dict):
-        raise InputError(f"{title}: expected keys such as model and backends. See `npucore init`.")
-    return content, title, base
+        raise InputError(f"{source}: expected keys such as model and backends. See `npucore init`.")
+    return content, str(source), path.absolute().parent
 
 
 def validated(model: type[_SettingsT], content: object, title: str, base: Path) -> _SettingsT:
+    """Return `content` as `model`, or raise InputError with a line for each bad key."""
     try:
         return model.model_validate(content, context={"base": base})
     except ValidationError as error:
-        lines = explain(error).split("\n")
-        raise InputError("\n".join(f"{title}: {line}" for line in lines)) from None
+        raise _error_in(f"{title}: ", explain(error)) from None
+
+
+def folder_name(name: str) -> str:
+    """Return `name`, or raise ValueError if it cannot name a bundle's folder."""
+    if not _SAFE_NAME.fullmatch(name) or _RESERVED_NAME.fullmatch(name):
+        raise ValueError(
+            f'the name "{name}" cannot be a folder here. '
+            "Use up to 64 letters, digits, dashes and dots."
+        )
+    return name
+
+
+def _error_in(place: str, problem: str) -> InputError:
+    return InputError("\n".join(place + line for line in problem.split("\n")))

@@ -1,4 +1,4 @@
-"""What `compare_models` returns. Every figure is of the application's own result."""
+"""This module has the results of `compare_models`, which score an application's output."""
 
 from typing import ClassVar
 
@@ -8,12 +8,16 @@ from npucore.contracts.results import ComparedRow, OutputFidelity
 
 
 class EndToEnd(Record):
+    """This record scores the application's output against its output in float."""
+
     metrics: dict[str, float] = {}
     outputs: dict[str, OutputFidelity] = {}
     error: str | None = None
 
 
 class ModelsReport(Document):
+    """This report says what each deployed model costs an application in accuracy."""
+
     kind: ClassVar[str] = "report on several models"
 
     created: str
@@ -21,10 +25,11 @@ class ModelsReport(Document):
     summary: tuple[str, ...] = ()
     notes: tuple[str, ...]
     together: EndToEnd
-    """With every model deployed."""
+    """The result with every model deployed."""
     results: tuple[ComparedRow, ...]
-    """Each with that model deployed, and the others in float."""
+    """The result for each model when it alone is deployed."""
 
     @property
     def exit_code(self) -> int:
+        """Return 3 if the application did not run with every model deployed, and otherwise 0."""
         return BackendError.exit_code if self.together.error else 0

@@ -1,8 +1,8 @@
-"""A bundle: the folder that holds one deployed model, and works wherever it is moved."""
+"""This module describes a bundle: the folder of one deployed model, which works anywhere."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from npucore.contracts.artifacts import Compiled, Latency
 from npucore.contracts.precision import Precision
@@ -13,14 +13,18 @@ from npucore.contracts.tensors import TensorSpec
 MANIFEST = "manifest.json"
 INDEX = "index.json"
 
+QuantizerName: TypeAlias = Literal["npucore", "vendor", "imported"]
+
 
 class FileEntry(Record):
+    """A file entry has the checksum and the size in bytes of one file."""
+
     sha256: str
     size: int
 
 
 class Part(Record):
-    """One piece of a split model: an ONNX file for the CPU, or else a bundle in a sub-folder."""
+    """A part of a split model is an ONNX file for the CPU, or a bundle in a sub-folder."""
 
     path: str
     on_cpu: bool
@@ -28,23 +32,26 @@ class Part(Record):
 
 
 class Manifest(Document):
+    """A manifest says what a bundle holds, how it was built, and which tensors it takes."""
+
     kind: ClassVar[str] = "bundle manifest"
 
     backend: str
     target: str | None
     options: dict[str, Any]
     extensions: dict[str, Any]
-    """Those that the bundle needs, each with its options."""
+    """The extensions that the bundle needs, each with its options."""
     quantization: Recipe
     precisions: dict[Precision, int]
-    """How many nodes really compute at each precision, the recipe's own first."""
-    quantizer: Literal["npucore", "vendor", "imported"] | None
+    """The number of nodes that compute at each precision, with the recipe's own first."""
+    quantizer: QuantizerName | None
+    """The source of the encodings, or None for a float model."""
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     network_inputs: tuple[TensorSpec, ...]
-    """The user's model's, which `inputs` are unless preprocess steps are fused."""
+    """The inputs of the user's model. They differ from `inputs` if preprocess steps are fused."""
     result_names: tuple[str, ...] = ()
-    """What each of `outputs` is, if postprocess steps are fused."""
+    """The name that the last fused postprocess step gives to each of `outputs`."""
     pipeline: dict[str, Any]
     model: str | None = None
     simulation: str | None = None
@@ -57,17 +64,20 @@ class Manifest(Document):
 
     @property
     def artifact_bytes(self) -> int:
+        """Return the total size of the files that ship to the target."""
         return sum(self.files[name].size for name in self.compiled.files)
 
 
 class IndexEntry(Record):
+    """An index entry names the folder of the bundle for one target."""
+
     backend: str
     target: str
     bundle: str
 
 
 class Index(Document):
-    """The bundles of the rows that named several targets."""
+    """An index lists the bundles of the rows that named several targets."""
 
     kind: ClassVar[str] = "index of bundles"
 
@@ -76,7 +86,7 @@ class Index(Document):
 
 @dataclass(frozen=True)
 class Bundle:
-    """A bundle whose files have passed their checksums."""
+    """A bundle is a folder whose files have passed the checksums in its manifest."""
 
     path: Path
     manifest: Manifest

@@ -1,11 +1,11 @@
-"""What `diagnose` finds."""
+"""This module has the results of `diagnose`."""
 
 from typing import ClassVar, Literal, TypeAlias
 
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.precision import Precision
 from npucore.contracts.records import Document, Record
-from npucore.contracts.results import Outcome, backend_exit_code
+from npucore.contracts.results import GateResult, Outcome, backend_exit_code
 
 StageName: TypeAlias = Literal[
     "original",
@@ -19,7 +19,7 @@ StageName: TypeAlias = Literal[
 
 
 class StageResult(Record):
-    """The worst output against the user's float model, with all the stages before it applied."""
+    """A stage result is the worst output's SQNR, with all stages up to this one applied."""
 
     stage: StageName
     sqnr_db: float
@@ -27,7 +27,7 @@ class StageResult(Record):
 
 
 class Histogram(Record):
-    """Even bins from `low` to `high`, and the range that the encoding covers."""
+    """A histogram has even bins from `low` to `high`, and the range of the encoding."""
 
     low: float
     high: float
@@ -36,13 +36,15 @@ class Histogram(Record):
 
 
 class Culprit(Record):
+    """A culprit is a tensor whose rounding causes much of the output's noise."""
+
     node: str
     tensor: str
     kind: Literal["weight", "activation"]
     share: float
-    """Of the sum of the output noise that each tensor causes when it alone is rounded."""
+    """Its part of the total, when each tensor is rounded alone and their noise is summed."""
     sqnr_db: float
-    """The output's, when this tensor alone is rounded."""
+    """The output's SQNR when this tensor alone is rounded."""
     clipping: float
     """The part of its noise that comes from values outside its range, not from rounding."""
     remedy: str
@@ -52,14 +54,14 @@ class Culprit(Record):
 
 
 class DepthPoint(Record):
-    """How close a tensor of the simulation is to the float model's."""
+    """A depth point says how close one tensor of the simulation is to the float model's."""
 
     node: str
     sqnr_db: float
 
 
 class Divergence(Record):
-    """A layer whose result on the backend is not what we simulate from the same inputs."""
+    """A divergence is a layer that the backend computes differently from our simulation."""
 
     node: str
     op_type: str
@@ -70,15 +72,17 @@ class Divergence(Record):
 
 
 class Alarm(Record):
+    """An alarm states one fault that was found, with its remedy."""
+
     cause: Literal[
-        "data", "graph_rewrites", "fused_preprocessing", "backend", "weight", "activation"
+        "data", "graph_rewrites", "fused_preprocessing", "backend", "weight", "activation", "gate"
     ]
     text: str
     node: str | None = None
 
 
 class Loss(Record):
-    """A sample, or a class of them."""
+    """A loss is the SQNR of one sample, or the mean SQNR of one class."""
 
     name: str
     sqnr_db: float
@@ -86,9 +90,11 @@ class Loss(Record):
 
 
 class DiagnosedRow(Outcome):
+    """A diagnosed row says where one row loses accuracy, and why."""
+
     summary: tuple[str, ...] = ()
     alarms: tuple[Alarm, ...] = ()
-    """The likeliest cause first. A healthy row has none."""
+    """The faults, with the likeliest cause first. A healthy row has none."""
     samples: int = 0
     stages: tuple[StageResult, ...] = ()
     culprits: tuple[Culprit, ...] = ()
@@ -97,9 +103,13 @@ class DiagnosedRow(Outcome):
     divergence: Divergence | None = None
     worst_samples: tuple[Loss, ...] = ()
     worst_classes: tuple[Loss, ...] = ()
+    gates: tuple[GateResult, ...] = ()
+    """The config's gates, measured exactly as `compare` measures them."""
 
 
 class Diagnosis(Document):
+    """A diagnosis is the result of `diagnose`, and the content of `diagnosis.json`."""
+
     kind: ClassVar[str] = "diagnosis"
 
     created: str
@@ -109,4 +119,5 @@ class Diagnosis(Document):
 
     @property
     def exit_code(self) -> int:
+        """Return 3 if a row could not be run, and otherwise 0, whatever faults were found."""
         return backend_exit_code(self.results)

@@ -1,8 +1,9 @@
-"""The base of everything that npucore writes down and reads back."""
+"""This module has the base classes of everything that npucore writes down and reads back."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -11,13 +12,29 @@ from npucore.contracts.settings import explain
 
 
 class Record(BaseModel):
-    """A frozen value that crosses process boundaries as JSON."""
+    """A record is a frozen value that crosses process boundaries as JSON."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+_RecordT = TypeVar("_RecordT", bound=Record)
+
+
+def updated(record: _RecordT, **changes: object) -> _RecordT:
+    """Return a copy with these fields changed. Unlike `model_copy`, it checks names and types."""
+    unknown = changes.keys() - type(record).model_fields.keys()
+    if unknown:
+        raise TypeError(f"{type(record).__name__} has no field {min(unknown)}.")
+    return record.model_validate(dict(record) | changes)
+
+
+def timestamp() -> str:
+    """Return the present time, as the `created` field of a document holds it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 class Document(Record):
-    """A record that is a whole JSON file, which later releases must still read."""
+    """A document is a record that is a whole JSON file, which later releases still read."""
 
     kind: ClassVar[str] = "npucore file"
 
@@ -25,13 +42,16 @@ class Document(Record):
     generator: str = "npucore"
 
     def to_json(self) -> str:
+        """Return the document as indented JSON."""
         return self.model_dump_json(indent=2) + "\n"
 
     def write(self, path: Path) -> None:
+        """Write the document to `path` as JSON."""
         path.write_text(self.to_json(), encoding="utf-8")
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Return the document in `path`. Raise InputError if it is damaged or too new."""
         try:
             content = json.loads(path.read_bytes())
         except OSError as error:

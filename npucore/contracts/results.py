@@ -1,4 +1,4 @@
-"""What the workflows return. Each is also what its command prints with `--json`."""
+"""This module has the results of the commands, which `--json` prints too."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,7 +25,7 @@ Stage: TypeAlias = Literal["setup", "convert", "quantize", "compile", "run"]
 
 
 class Outcome(Record):
-    """How one row ended."""
+    """An outcome says how one row ended."""
 
     name: str
     backend: str
@@ -34,36 +34,44 @@ class Outcome(Record):
     warnings: tuple[str, ...] = ()
     error: str | None = None
     stage: Stage | None = None
-    """Where a row that is not `ok` stopped."""
+    """The stage at which a row that is not `ok` stopped."""
     log: str | None = None
     """The file that holds what a failed row's worker printed."""
 
 
 def backend_exit_code(rows: Iterable[Outcome]) -> int:
+    """Return 3 if a row failed or is unavailable, and otherwise 0."""
     return 0 if all(row.status == "ok" for row in rows) else BackendError.exit_code
 
 
 class CheckedRow(Outcome):
+    """A checked row has the backend's verdict on each node."""
+
     verdicts: tuple[Verdict, ...] = ()
 
 
 class CheckResult(Document):
+    """This is the result of `check`."""
+
     notes: tuple[str, ...]
     results: tuple[CheckedRow, ...]
 
     @property
     def exit_code(self) -> int:
+        """Return 3 if a row failed or is unavailable, and otherwise 0."""
         return backend_exit_code(self.results)
 
 
 class BuiltRow(Outcome):
+    """A built row describes the bundle of one row."""
+
     bundle: str | None = None
     """The bundle's folder, relative to the output folder."""
     cached: bool = False
     precision: Precision | None = None
     precisions: dict[Precision, int] = {}
     quantizer: str | None = None
-    """Who chose the encodings: npucore, vendor or imported."""
+    """The source of the encodings: npucore, vendor or imported."""
     artifact_bytes: int | None = None
     placement: Placement | None = None
     costs: dict[str, int] = {}
@@ -71,16 +79,19 @@ class BuiltRow(Outcome):
 
 
 class BuildResult(Document):
+    """This is the result of `build`."""
+
     notes: tuple[str, ...]
     results: tuple[BuiltRow, ...]
 
     @property
     def exit_code(self) -> int:
+        """Return 3 if a row failed or is unavailable, and otherwise 0."""
         return backend_exit_code(self.results)
 
 
 class Slice(Record):
-    """One index along one axis of an output."""
+    """A slice is one index along one axis of an output."""
 
     axis: int
     index: int
@@ -88,13 +99,15 @@ class Slice(Record):
 
 
 class OutputFidelity(Record):
+    """This record says how close one output is to the reference's."""
+
     sqnr_db: float
     cosine: float
     worst_slice: Slice | None
 
 
 class Drop(Record):
-    """The points of a task metric that a row lost, with a paired 95% interval for top-k."""
+    """A drop is the points of a task metric that a row lost, with a 95% interval for top-k."""
 
     reference: float
     """The reference's score on the row's own samples."""
@@ -104,18 +117,18 @@ class Drop(Record):
 
 
 class StepReport(Record):
-    """One step of a pipeline, for one image. A fused step's time is in the model's latency."""
+    """A step report has one step's cost for one image. A fused step has no time of its own."""
 
     step: str
     runs_on: Processor | Literal["host"]
     is_fused: bool = False
     ms: float | None = None
     bytes: int | None = None
-    """What the step writes. For the network, what goes in and comes out."""
+    """The size of the step's result. For the network, the size of its inputs and outputs."""
 
 
 class Unfused(Record):
-    """The same row on the same samples, with every step on the host."""
+    """This record scores the same row on the same samples, with every step on the host."""
 
     metrics: dict[str, float]
     network_bytes: int | None
@@ -123,7 +136,10 @@ class Unfused(Record):
 
 
 class Disagreement(Record):
-    """One image's boxes without a twin, each as (left, top, right, bottom, score, class)."""
+    """A disagreement lists the boxes in one image that only one side found.
+
+    Each box is (left, top, right, bottom, score, class).
+    """
 
     sample: str
     size: tuple[int, int]
@@ -134,6 +150,8 @@ class Disagreement(Record):
 
 
 class GateResult(Record):
+    """A gate result compares one of a row's figures with its limit."""
+
     gate: str
     limit: float
     value: float | None
@@ -147,6 +165,8 @@ class GateResult(Record):
 
 
 class ComparedRow(BuiltRow):
+    """A compared row adds the accuracy and the latency to a built row."""
+
     executed_on: ExecutedOn | None = None
     processor: Processor | None = None
     executor: str | None = None
@@ -165,6 +185,8 @@ class ComparedRow(BuiltRow):
 
 
 class Reference(Record):
+    """The reference is the user's float model on the evaluation set."""
+
     model: str
     model_sha256: str
     executor: str
@@ -174,7 +196,7 @@ class Reference(Record):
 
 
 class Change(Record):
-    """One thing that differs from the baseline report. `row` is None for the whole run."""
+    """A change is one difference from the baseline report. `row` is None for the whole run."""
 
     row: str | None
     what: str
@@ -183,11 +205,15 @@ class Change(Record):
 
 
 class Baseline(Record):
+    """A baseline lists what has changed since an earlier report."""
+
     created: str
     changes: tuple[Change, ...]
 
 
 class Report(Document):
+    """A report is the result of `compare`, and the content of `report.json`."""
+
     kind: ClassVar[str] = "comparison report"
 
     created: str
@@ -198,12 +224,14 @@ class Report(Document):
 
     @property
     def exit_code(self) -> int:
-        """3 if a row failed or is unavailable, else 1 if a gate failed, else 0."""
+        """Return 3 if a row failed or is unavailable, 1 if a gate failed, and otherwise 0."""
         gate_failed = any(not gate.passed for row in self.results for gate in row.gates)
         return backend_exit_code(self.results) or int(gate_failed)
 
 
 class BackendStatus(Record):
+    """A status says whether an installed backend or extension works on this machine."""
+
     name: str
     usable: bool
     summary: str = ""
@@ -214,23 +242,31 @@ class BackendStatus(Record):
 
 
 class BackendList(Document):
+    """This is the result of `backends`."""
+
     backends: tuple[BackendStatus, ...]
     extensions: tuple[BackendStatus, ...] = ()
 
 
 class ImportResult(Document):
+    """This is the result of `import_model`."""
+
     model: Path
     format: str
     sqnr_db: float
-    """Of the worst output against the framework's own, on a seeded input."""
+    """The SQNR of the worst output against the framework's own, on a seeded input."""
 
 
 class NewPlugin(Document):
+    """This is the result of `plugin_new`."""
+
     name: str
     files: tuple[Path, ...]
 
 
 class CheckOutcome(Record):
+    """A check outcome is the result of one check of the conformance kit."""
+
     check: str
     subject: str = ""
     """The operator and the precision, for a check that has many."""
@@ -239,23 +275,29 @@ class CheckOutcome(Record):
 
 
 class Conformance(Document):
+    """This is the result of `plugin_test`."""
+
     backend: str
     target: str | None
     results: tuple[CheckOutcome, ...]
 
     @property
     def exit_code(self) -> int:
-        """1 if a check failed, else 3 if the backend could not be tried."""
+        """Return 1 if a check failed, 3 if the backend could not be tried, and otherwise 0."""
         statuses = {outcome.status for outcome in self.results}
-        return 1 if "fail" in statuses else 3 if "unavailable" in statuses else 0
+        if "fail" in statuses:
+            return 1
+        return BackendError.exit_code if "unavailable" in statuses else 0
 
 
 class InitResult(Document):
+    """This is the result of `init`."""
+
     config: Path
 
 
 class Inspection(Document):
-    """What is in a file."""
+    """An inspection says what is in a model, a bundle or a vendor's file."""
 
     format: str
     backend: str | None = None
@@ -264,7 +306,7 @@ class Inspection(Document):
     inputs: tuple[TensorSpec, ...] = ()
     outputs: tuple[TensorSpec, ...] = ()
     encodings: dict[str, Encoding] = {}
-    """Of the inputs and outputs that are quantized."""
+    """The encodings of the inputs and outputs that are quantized."""
     operators: dict[str, int] = {}
     parameters: int | None = None
     macs: int | None = None
@@ -272,6 +314,8 @@ class Inspection(Document):
 
 
 class RunResult(Document):
+    """This is the result of `run`."""
+
     arrays: dict[str, Any] = Field(exclude=True, repr=False)
     """One array for each output, shaped [samples, *output shape]."""
     bundle: Path
@@ -285,20 +329,23 @@ class RunResult(Document):
 
 
 class Benchmark(Document):
-    """A simulator or an emulator gives no times: only the bundle's estimate, if it has one."""
+    """This is the result of `bench`.
+
+    A simulator or an emulator gives no times, only the bundle's estimate if it has one.
+    """
 
     bundle: Path
     executed_on: ExecutedOn
     processor: Processor
     executor: str
     cold_load_ms: float | None = None
-    """In a new process, and on Linux from the disk. It includes the checksums."""
+    """The time to check and load the bundle in a new process, and on Linux from the disk."""
     cached_load_ms: float | None = None
     latency: Latency | None = None
-    """Of the network alone."""
+    """The latency of the network alone."""
     frame: Latency | None = None
-    """Of a whole frame with its pipeline, one at a time."""
+    """The latency of a whole frame with its pipeline, when frames come one at a time."""
     frames_per_second: float | None = None
-    """Of a stream, which prepares frames ahead."""
+    """The throughput of a stream, which prepares frames ahead."""
     steps: tuple[StepReport, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -52,6 +52,14 @@ class Quantizer(Protocol):
         """Apply the row's recipe. `calibration` can be None only if the recipe is all float."""
 
 
+@runtime_checkable
+class Sketcher(Protocol):
+    """A quantizer adds this so that `check` sees its graph, and not that of npucore's quantizer."""
+
+    def sketch(self, model: Model, folder: Path) -> Quantized:
+        """Return the model in its final types, with placeholder ranges and no calibration."""
+
+
 class Compiler(Protocol):
     def compile(self, quantized: Quantized, folder: Path) -> Compiled:
         """Write the vendor's files into `folder`, the bundle, which already holds the ONNX."""

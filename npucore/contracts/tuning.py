@@ -1,18 +1,20 @@
-"""What `tune` tried, and what it chose."""
+"""This module has the results of `tune`: what it tried, and what it chose."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypeAlias
 
 from npucore.contracts.artifacts import Latency
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import Document, Record
 from npucore.contracts.results import ComparedRow, Outcome, backend_exit_code
 
+TrialKind: TypeAlias = Literal["start", "free", "mix", "uniform"]
+
 
 class Trial(Record):
-    """One recipe in our simulation, on the search split."""
+    """A trial is one recipe, scored in our simulation on the samples of the search."""
 
     title: str
-    kind: Literal["start", "free", "mix", "uniform"]
+    kind: TrialKind
     recipe: Recipe
     metrics: dict[str, float]
     passed: bool
@@ -20,10 +22,12 @@ class Trial(Record):
     """Our own measure of cost, for backends that have none."""
     estimate: Latency | None = None
     rejected: str | None = None
-    """Why it was not chosen although it passed."""
+    """The reason why it was not chosen although it passed."""
 
 
 class TunedRow(Outcome):
+    """A tuned row has the recipes that were tried for one row, and the chosen one."""
+
     passed: bool = False
     chosen: Trial | None = None
     confirmed: ComparedRow | None = None
@@ -33,6 +37,8 @@ class TunedRow(Outcome):
 
 
 class Tuning(Document):
+    """A tuning is the result of `tune`, and the content of `tuning.json`."""
+
     kind: ClassVar[str] = "tuning report"
 
     created: str
@@ -43,4 +49,5 @@ class Tuning(Document):
 
     @property
     def exit_code(self) -> int:
+        """Return 3 if a row failed, 1 if a row has no recipe that passes, and otherwise 0."""
         return backend_exit_code(self.results) or int(not all(row.passed for row in self.results))

@@ -1,28 +1,33 @@
-"""What changed since an earlier report."""
+"""This module lists what has changed since an earlier report."""
 
 import math
 from collections.abc import Iterator, Mapping
 
+from npucore.contracts.artifacts import Latency
 from npucore.contracts.results import Baseline, Change, ComparedRow, Reference, Report
 
-_Facts = Mapping[str, float | str | None]
+_Figures = Mapping[str, float | str | None]
 
 
 def changes_since(old: Report, new: Report) -> Baseline:
-    changes = list(_differences(None, _run_facts(old.reference), _run_facts(new.reference)))
-    before = {row.name: row for row in old.results}
-    after = {row.name: row for row in new.results}
-    for name in after | before:
-        then, now = before.get(name), after.get(name)
-        if then and now and then.status == now.status == "ok":
-            changes += _differences(name, *_row_facts(then, now))
+    """Return each figure, version and status that differs between two reports."""
+    changes = list(_differences(None, _of_reference(old.reference), _of_reference(new.reference)))
+    old_rows = {row.name: row for row in old.results}
+    new_rows = {row.name: row for row in new.results}
+    for name in new_rows | old_rows:
+        before, after = old_rows.get(name), new_rows.get(name)
+        if before and after and before.status == after.status == "ok":
+            changes += _differences(name, _of_row(before), _of_row(after))
         else:
-            statuses = [{"status": row.status if row else "absent"} for row in (then, now)]
-            changes += _differences(name, *statuses)
+            changes += _differences(name, _status(before), _status(after))
     return Baseline(created=old.created, changes=tuple(changes))
 
 
-def _run_facts(reference: Reference) -> _Facts:
+def _status(row: ComparedRow | None) -> _Figures:
+    return {"status": row.status if row else "absent"}
+
+
+def _of_reference(reference: Reference) -> _Figures:
     return {
         "model": reference.model_sha256[:12],
         "evaluation data": reference.data_sha256[:12],
@@ -31,33 +36,29 @@ def _run_facts(reference: Reference) -> _Facts:
     }
 
 
-def _row_facts(then: ComparedRow, now: ComparedRow) -> tuple[_Facts, _Facts]:
-    def facts(row: ComparedRow) -> _Facts:
-        return {
-            **{f"{tool} version": version for tool, version in row.versions.items()},
-            **row.model_dump(include={"backend", "target", "precision", "quantizer"}),
-            **row.model_dump(include={"executed_on", "samples", "artifact_bytes"}),
-            **row.metrics,
-            **(row.placement.model_dump(exclude={"fallback"}) if row.placement else {}),
-            **row.costs,
-            # Latencies of different kinds get different keys, so that they are never subtracted.
-            **({_latency_key(row): row.latency.p50_ms} if row.latency else {}),
-        }
-
-    return facts(then), facts(now)
+def _of_row(row: ComparedRow) -> _Figures:
+    return {
+        **{f"{tool} version": version for tool, version in row.versions.items()},
+        **row.model_dump(include={"backend", "target", "precision", "quantizer"}),
+        **row.model_dump(include={"executed_on", "samples", "artifact_bytes"}),
+        **row.metrics,
+        **(row.placement.model_dump(exclude={"fallback"}) if row.placement else {}),
+        **row.costs,
+        **({_latency_key(row.latency): row.latency.p50_ms} if row.latency else {}),
+    }
 
 
-def _latency_key(row: ComparedRow) -> str:
-    assert row.latency is not None
-    chip = f" for {row.latency.estimated_for}" if row.latency.estimated_for else ""
-    share = ", accelerator only" if row.latency.is_partial else ""
-    return f"{'mean' if row.latency.is_mean else 'p50'}_ms ({row.latency.source}{chip}{share})"
+def _latency_key(latency: Latency) -> str:
+    """Give each kind of latency its own key, so that two kinds are never subtracted."""
+    chip = f" for {latency.estimated_for}" if latency.estimated_for else ""
+    share = ", accelerator only" if latency.is_partial else ""
+    return f"{'mean' if latency.is_mean else 'p50'}_ms ({latency.source}{chip}{share})"
 
 
-def _differences(row: str | None, before: _Facts, after: _Facts) -> Iterator[Change]:
-    for what in {**after, **before}:
-        then, now = before.get(what), after.get(what)
-        if isinstance(then, float) and isinstance(now, float) and math.isclose(then, now):
+def _differences(row: str | None, old: _Figures, new: _Figures) -> Iterator[Change]:
+    for what in {**new, **old}:
+        before, after = old.get(what), new.get(what)
+        if isinstance(before, float) and isinstance(after, float) and math.isclose(before, after):
             continue
-        if then != now:
-            yield Change(row=row, what=what, before=then, after=now)
+        if before != after:
+            yield Change(row=row, what=what, before=before, after=after)

@@ -1,102 +1,144 @@
-"""Runs one bundle on the evaluation set, scores it, and times it where timing means something."""
+"""This module runs a bundle on the evaluation set, and returns its row of the report."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
 
-from npucore.config.rows.resolve import ResolvedRow
-from npucore.contracts.artifacts import LayerTime
-from npucore.contracts.bundle import Bundle, Manifest
+from npucore.building.publish import built_row
+from npucore.config.rows.failures import at_stage
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import Execution, LayerTime
 from npucore.contracts.extension import SampleResult
-from npucore.contracts.tensors import Sample, TensorSpec
+from npucore.contracts.results import ComparedRow
 from npucore.data.dataset import Dataset, spread
-from npucore.data.feed import PreparedInput
-from npucore.evaluation.parallel.scheduler import ShardedSession, Shards
+from npucore.evaluation.data_checks import input_faults
+from npucore.evaluation.gates import apply_gates, unsettled_gates
+from npucore.evaluation.parallel.routing import open_router
+from npucore.evaluation.parallel.scheduler import ShardScheduler
 from npucore.evaluation.reference import ReferenceData
 from npucore.evaluation.scoring import score
 from npucore.project.project import Project
+from npucore.runtime.sessions import Deployment
 from npucore.runtime.step_times import step_reports
-from npucore.runtime.streaming import with_result_names
-from npucore.runtime.workers.client import remote_session
+from npucore.runtime.streaming import Inference
+from npucore.vision.pipeline import Stopwatch
 
 
-def inputs_of(project: Project, job: ResolvedRow, bundle: Bundle, truth: ReferenceData) -> Dataset:
-    """What `evaluate` feeds the bundle by default."""
-    count = len(truth.dataset)
-    picked = truth.dataset.pick(spread(count, job.samples or count))
-    return picked.feeding(project.pipeline.fusing(job.fuse), bundle.manifest.inputs)
+class Evaluator:
+    """An evaluator scores bundles, times them where that means something, and applies the gates."""
 
+    def __init__(self, project: Project, reference: ReferenceData, shards: ShardScheduler) -> None:
+        self._project = project
+        self._reference = reference
+        self._shards = shards
 
-def evaluate(
-    project: Project,
-    job: ResolvedRow,
-    bundle: Bundle,
-    truth: ReferenceData,
-    among: Sequence[int] | None = None,
-    on_simulator: int | None = None,
-    shards: Shards | None = None,
-) -> dict[str, Any]:
-    """The fields of a `ComparedRow` that come from running it on positions `among` the data.
-
-    `on_simulator` is how many samples a vendor's simulator gets, if the row does not say.
-    """
-    manifest, pipeline = bundle.manifest, project.pipeline.fusing(job.fuse)
-    among = range(len(truth.dataset)) if among is None else among
-    opened = shards.session(job, bundle) if shards else remote_session(job, bundle, project.workers)
-    with opened as session:
-        execution = session.execution
-        wanted = job.samples or (execution.executed_on == "vendor_simulator" and on_simulator)
-        positions = [among[at] for at in spread(len(among), wanted or len(among))]
-        title = f"{job.name}: running on {execution.executed_on.replace('_', ' ')}"
-        title = f"{job.name}: scoring" if isinstance(session, ShardedSession) else title
-        remarks: list[str] = []
-
-        def tell(piece: PreparedInput, results: Sample) -> None:
-            facts = {"row": job.name, "backend": job.row.backend, "target": job.row.target}
-            about: dict[str, Any] = facts | {"sample": piece.where, "pixels": piece.scene.pixels}
-            told = SampleResult(**about, execution=execution, results=results)
-            remarks.extend(project.extensions.tell(told))
-
-        scores = score(
-            with_result_names(session.stream, manifest.result_names),
-            truth,
-            positions,
-            pipeline,
-            (manifest.inputs, _comparable(manifest)),
-            partial(project.progress.track, title),
-            tell,
+    def run_ahead(self, deployments: Iterable[Deployment]) -> None:
+        """Run slow rows in parallel now, so that `evaluate` finds their outputs ready."""
+        everything = range(len(self._reference.dataset))
+        self._shards.run_ahead(
+            (deployment, self._inputs(deployment, _thinned(everything, deployment.row.samples)))
+            for deployment in deployments
         )
-        dataset = truth.dataset.pick(positions).feeding(pipeline, manifest.inputs)
-        latency = manifest.estimate
-        layers: tuple[LayerTime, ...] = ()
-        if execution.is_real:
-            with project.progress.step(f"{job.name}: timing"):
-                timing = project.config.timing
-                profile = session.profile(next(iter(dataset)), timing.warmup, timing.runs)
+
+    def evaluate(
+        self,
+        deployment: Deployment,
+        among: Sequence[int] | None = None,
+        simulator_samples: int | None = None,
+    ) -> ComparedRow:
+        """Return the row's results on the samples at `among`, or on all. Raise RowError on failure.
+
+        `simulator_samples` limits a vendor's simulator, unless the row sets `samples` itself.
+        """
+        project, row, manifest = self._project, deployment.row, deployment.bundle.manifest
+        pipeline = project.pipeline.fusing(row.fuse)
+        watch = Stopwatch()
+        listener_warnings: list[str] = []
+        with at_stage("run"), self._shards.session(deployment) as session:
+            execution = session.execution
+            is_simulator = execution.executed_on == "vendor_simulator"
+            limit = row.samples or (simulator_samples if is_simulator else None)
+            positions = _thinned(among or range(len(self._reference.dataset)), limit)
+            scores = score(
+                session.stream,
+                manifest,
+                pipeline,
+                self._reference,
+                positions,
+                watch=watch,
+                track=partial(project.progress.track, self._shards.title(row, execution)),
+                on_result=lambda done: listener_warnings.extend(self._notify(row, execution, done)),
+            )
+            latency = manifest.estimate
+            layers: tuple[LayerTime, ...] = ()
+            if execution.is_real:
+                with project.progress.step(f"{row.name}: timing"):
+                    timing = project.config.timing
+                    sample = next(iter(self._inputs(deployment, positions)))
+                    profile = session.profile(sample, timing.warmup, timing.runs)
                 latency, layers = profile.latency, profile.layers
-    steps = step_reports(
-        pipeline, scores.watch, manifest, execution.processor, len(dataset), scores.inferences
-    )
-    return scores.fields | {
-        "executed_on": execution.executed_on,
-        "processor": execution.processor,
-        "executor": execution.description,
-        "latency": latency,
-        "layers": layers,
-        "pipeline": steps,
-        "warnings": (
-            *manifest.warnings,
-            *execution.warnings,
-            *(latency.warnings if latency else ()),
-            *scores.fields["warnings"],
-            *dict.fromkeys(remarks),
-        ),
-    }
+        gates = project.config.gates
+        return ComparedRow(
+            **built_row(deployment).model_dump(exclude={"warnings"}),
+            executed_on=execution.executed_on,
+            processor=execution.processor,
+            executor=execution.description,
+            samples=scores.samples,
+            metrics=scores.metrics,
+            drops=scores.drops,
+            outputs=scores.outputs,
+            disagreements=scores.disagreements,
+            latency=latency,
+            layers=layers,
+            pipeline=step_reports(
+                pipeline, watch, manifest, execution.processor, scores.samples, scores.inferences
+            ),
+            gates=apply_gates(gates, scores, latency),
+            warnings=(
+                *manifest.warnings,
+                *execution.warnings,
+                *(latency.warnings if latency else ()),
+                *scores.warnings,
+                *dict.fromkeys(listener_warnings),
+                *unsettled_gates(gates, scores),
+                *(self._data_warnings if manifest.quantizer else ()),
+            ),
+        )
+
+    @cached_property
+    def _data_warnings(self) -> list[str]:
+        return [fault.text for fault in input_faults(self._project)]
+
+    def _inputs(self, deployment: Deployment, positions: Sequence[int]) -> Dataset:
+        pipeline = self._project.pipeline.fusing(deployment.row.fuse)
+        dataset = self._reference.dataset.pick(positions)
+        return dataset.feeding(pipeline, deployment.bundle.manifest.inputs)
+
+    def _notify(self, row: ResolvedRow, execution: Execution, inference: Inference) -> list[str]:
+        assert inference.results is not None
+        result = SampleResult(
+            row=row.name,
+            backend=row.backend,
+            target=row.target,
+            sample=inference.input.where,
+            pixels=inference.input.scene.pixels,
+            execution=execution,
+            results=inference.results,
+        )
+        return self._project.extensions.notify(result)
 
 
-def _comparable(manifest: Manifest) -> Sequence[TensorSpec]:
-    """A fused ranking or NMS reorders its outputs, so they cannot be compared value by value."""
-    if not (names := manifest.result_names):
-        return manifest.outputs
-    specs = zip(names, manifest.outputs, strict=True)
-    return [] if "classes" in names else [s.model_copy(update={"name": name}) for name, s in specs]
+@contextmanager
+def open_evaluator(
+    project: Project,
+    reference: ReferenceData,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> Iterator[Evaluator]:
+    """Yield an evaluator that runs `jobs` simulators at once, or uses the Dask `scheduler`."""
+    with open_router(jobs, scheduler, project.workers) as router:
+        yield Evaluator(project, reference, ShardScheduler(project, router))
+
+
+def _thinned(positions: Sequence[int], limit: int | None) -> list[int]:
+    return [positions[index] for index in spread(len(positions), limit or len(positions))]

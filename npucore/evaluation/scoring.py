@@ -1,85 +1,154 @@
-"""Streams evaluation samples through a model, and scores them against the reference."""
+"""This module scores a model's outputs against the reference's. Every command scores here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from npucore.contracts.errors import BackendError
+from npucore.contracts.operators import Postprocess
+from npucore.contracts.records import Record, updated
+from npucore.contracts.results import Disagreement, Drop, OutputFidelity
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.dataset import Tracker
-from npucore.data.feed import PreparedInput
 from npucore.evaluation.reference import ReferenceData
 from npucore.evaluation.tasks import Detection
 from npucore.metrics.scorecard import Scorecard
-from npucore.runtime.streaming import Infer, stream
+from npucore.runtime.streaming import Infer, Inference, stream
+from npucore.vision.fusing import result_names
 from npucore.vision.pipeline import Pipeline, Stopwatch
+from npucore.vision.postprocess import Nms, TopK
 from npucore.vision.results import apply_steps
 
+_HUGE = 1e30
 
-@dataclass(frozen=True)
-class Scores:
-    fields: dict[str, Any]
-    """Those of a `ComparedRow`."""
-    watch: Stopwatch
-    inferences: int
+
+class ModelInterface(Protocol):
+    """A manifest and a simulation both say which tensors their model takes and gives."""
+
+    @property
+    def inputs(self) -> Sequence[TensorSpec]:
+        """Return the inputs, which are pixels if preprocess steps are fused."""
+
+    @property
+    def outputs(self) -> Sequence[TensorSpec]:
+        """Return the outputs, which are the results of any fused postprocess steps."""
+
+
+class Scores(Record):
+    """This record says how accurate a model is on some samples."""
+
+    samples: int = 0
+    inferences: int = 0
+    """The number of calls of the model, which exceeds `samples` if images are tiled."""
+    metrics: dict[str, float] = {}
+    drops: dict[str, Drop] = {}
+    outputs: dict[str, OutputFidelity] = {}
+    disagreements: tuple[Disagreement, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def score(
     infer: Infer,
-    truth: ReferenceData,
-    positions: Sequence[int],
+    model: ModelInterface,
     pipeline: Pipeline,
-    boundary: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
+    reference: ReferenceData,
+    positions: Sequence[int],
+    *,
+    watch: Stopwatch | None = None,
     track: Tracker | None = None,
-    tell: Callable[[PreparedInput, Sample], object] = lambda piece, results: None,
+    on_result: Callable[[Inference], object] | None = None,
 ) -> Scores:
-    """`boundary` is the model's inputs, and its outputs that can be compared value by value."""
-    dataset = truth.dataset.pick(positions).feeding(pipeline, boundary[0])
-    fused_after = {
-        label: step for label, step in pipeline.postprocess.items() if label in pipeline.fused
-    }
-    scorecard, task, watch = Scorecard(boundary[1]), truth.new_task(), Stopwatch()
+    """Run the samples at `positions` through the pipeline and the model, and return their scores.
+
+    Raise BackendError if an output has another shape than the reference's, or is not finite.
+    """
+    dataset = reference.dataset.pick(positions).feeding(pipeline, model.inputs)
+    fused_steps = fused_postprocess(pipeline)
+    scorecard = Scorecard(_comparable_outputs(model.outputs, pipeline))
+    task = reference.new_task(pipeline)
+    added_metrics = reference.new_metrics()
     image = tile = inferences = 0
-    extra = truth.new_metrics()
-    for done in stream(dataset.prepare(watch, track), infer, pipeline, watch):
-        position, piece = positions[image], done.piece
-        expected = apply_steps(fused_after, truth.outputs(position, tile), piece.scene, Stopwatch())
-        _require_comparable(expected, done.outputs, piece.where)
-        scorecard.add(expected, done.outputs, piece.inputs)
-        for metric in extra.values():
-            metric.add(expected, done.outputs)
-        tile, inferences = tile + 1, inferences + 1
-        if done.results is not None:
-            tell(piece, done.results)
-            judged = done.results if pipeline.detects else done.outputs
-            if task is not None:
-                task.add(position, piece, truth.judged(position), judged)
-            image, tile = image + 1, 0
-    metrics, drops = task.results() if task else ({}, {})
-    fields = {
-        "samples": len(dataset),
-        "metrics": {name: float(m.result()) for name, m in extra.items()}
-        | scorecard.metrics()
-        | metrics,
-        "drops": drops,
-        "outputs": scorecard.outputs(),
-        "disagreements": task.disagreements if isinstance(task, Detection) else (),
-        "warnings": tuple(scorecard.warnings()),
-    }
-    return Scores(fields, watch, inferences)
+    inputs = dataset.prepare(watch, track)
+    for inference in stream(inputs, infer, pipeline, result_names(pipeline), watch):
+        position, prepared = positions[image], inference.input
+        expected = reference.outputs(position, tile)
+        expected = apply_steps(fused_steps, expected, prepared.scene, Stopwatch())
+        require_comparable(expected, inference.outputs, prepared.where)
+        scorecard.add(expected, inference.outputs, prepared.inputs)
+        for metric in added_metrics.values():
+            metric.add(expected, inference.outputs)
+        tile += 1
+        inferences += 1
+        if inference.results is None:
+            continue
+        if on_result is not None:
+            on_result(inference)
+        if task is not None:
+            actual = inference.results if pipeline.detects else inference.outputs
+            task.add(position, prepared, reference.task_results(position), actual)
+        image += 1
+        tile = 0
+    task_metrics, drops = task.results() if task else ({}, {})
+    metrics = {name: float(metric.result()) for name, metric in added_metrics.items()}
+    return Scores(
+        samples=len(dataset),
+        inferences=inferences,
+        metrics=metrics | scorecard.metrics() | task_metrics,
+        drops=drops,
+        outputs=scorecard.outputs(),
+        disagreements=task.disagreements if isinstance(task, Detection) else (),
+        warnings=tuple(scorecard.warnings()),
+    )
 
 
-def _require_comparable(expected: Sample, actual: Sample, where: str) -> None:
+def worst_sqnr_db(expected: Sequence[Sample], actual: Sequence[Sample]) -> float:
+    """Return the `sqnr_db` that `score` would, but never raise.
+
+    A value that is not finite counts as a huge error, and an output of another shape as zeros.
+    """
+    specs = [TensorSpec(name=n, dtype=a.dtype.name, shape=()) for n, a in expected[0].items()]
+    scorecard = Scorecard(specs)
+    for wanted, got in zip(expected, actual, strict=True):
+        finite = {}
+        for name, array in wanted.items():
+            values = got[name] if got[name].shape == array.shape else np.zeros_like(array)
+            finite[name] = np.nan_to_num(
+                values.astype(np.float64), nan=_HUGE, posinf=_HUGE, neginf=-_HUGE
+            )
+        scorecard.add(wanted, finite)
+    return scorecard.metrics()["sqnr_db"]
+
+
+def require_comparable(expected: Sample, actual: Sample, where: str) -> None:
+    """Raise BackendError if an output has the wrong shape, or alone is not finite."""
     for name, wanted in expected.items():
+        if name not in actual:
+            raise BackendError(f'output "{name}" is missing for {where}, but the reference has it.')
         if actual[name].shape != wanted.shape:
             raise BackendError(
                 f'output "{name}" has shape {actual[name].shape} for {where}, but the reference '
-                f"has {wanted.shape}. Cut the model ahead of the node whose shape depends on data."
+                f"has {wanted.shape}. Compare a result whose shape does not depend on the data."
             )
         if (np.isfinite(wanted) & ~np.isfinite(actual[name])).any():
             raise BackendError(
                 f'output "{name}" holds NaN or infinity for {where}, where the reference is '
                 "finite. Give the nodes that overflow a wider precision with overrides."
             )
+
+
+def fused_postprocess(pipeline: Pipeline) -> Mapping[str, Postprocess]:
+    """Return the postprocess steps that the deployed model does itself, by label."""
+    return {label: step for label, step in pipeline.postprocess.items() if label in pipeline.fused}
+
+
+def sorts_outputs(pipeline: Pipeline) -> bool:
+    """Return True if a fused step sorts the outputs, so that values do not compare by position."""
+    return any(isinstance(step, TopK | Nms) for step in fused_postprocess(pipeline).values())
+
+
+def _comparable_outputs(outputs: Sequence[TensorSpec], pipeline: Pipeline) -> list[TensorSpec]:
+    if sorts_outputs(pipeline):
+        return []
+    names = result_names(pipeline) or [spec.name for spec in outputs]
+    return [updated(spec, name=name) for name, spec in zip(names, outputs, strict=True)]

@@ -1,9 +1,9 @@
-"""Scores results at the model's task, against the labels and against the reference's results."""
+"""This module scores a row at the model's task, against the labels and against the reference."""
 
 import heapq
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -16,125 +16,148 @@ from npucore.metrics import detection
 from npucore.metrics.classification import TOP_K, paired_drop, percent, rank_of
 from npucore.metrics.segmentation import Confusion
 from npucore.vision.boxes import Detections, overlaps
+from npucore.vision.fusing import result_names
+from npucore.vision.pipeline import Pipeline
+from npucore.vision.postprocess import TopK
 from npucore.vision.thumbnail import thumbnail
 
 _SAMPLES_SHOWN = 3
 
+TaskResults: TypeAlias = tuple[dict[str, float], dict[str, Drop]]
+"""The metrics, and the drop from the reference in each metric that has labels."""
+
 
 class Task(Protocol):
-    def add(
-        self, position: int, piece: PreparedInput, expected: Sample, actual: Sample
-    ) -> None: ...
+    """A task gathers one row's results, a sample at a time."""
 
-    def results(self) -> tuple[dict[str, float], dict[str, Drop]]:
-        """The metrics, and the drop in each that has labels."""
+    def add(self, position: int, input: PreparedInput, expected: Sample, actual: Sample) -> None:
+        """Count the reference's and the row's results for the sample at `position`."""
+
+    def results(self) -> TaskResults:
+        """Return the metrics and their drops."""
 
 
 class Classification:
-    """Takes a vector of scores, or the `classes` of a fused top-k."""
+    """This task ranks classes by a vector of scores, or takes the ranking of a fused top-k."""
 
-    def __init__(self, output: str, labels: Sequence[int] | None) -> None:
+    def __init__(self, output: str, labels: Sequence[int] | None, pipeline: Pipeline) -> None:
         self._output = output
         self._labels = labels
+        fused = [step for label, step in pipeline.postprocess.items() if label in pipeline.fused]
+        self._top_k = next((step for step in fused if isinstance(step, TopK)), None)
+        self._row_output = result_names(pipeline)[0] if fused else output
         self._agreements: list[bool] = []
-        self._ranks: list[tuple[int, int]] = []
-        self._deepest = max(TOP_K.values())
+        self._reference_ranks: list[int] = []
+        self._row_ranks: list[int] = []
 
-    def add(self, position: int, piece: PreparedInput, expected: Sample, actual: Sample) -> None:
-        best = int(expected[self._output].argmax())
-        self._agreements.append(self._rank(best, actual) == 0)
+    def add(self, position: int, input: PreparedInput, expected: Sample, actual: Sample) -> None:
+        """Count where the reference's best class, and the label, rank on each side."""
+        scores = expected[self._output]
+        self._agreements.append(self._row_rank(int(scores.argmax()), actual) == 0)
         if self._labels is not None:
-            label = self._labels[position]
-            self._ranks.append((self._rank(label, expected), self._rank(label, actual)))
+            self._reference_ranks.append(rank_of(self._labels[position], scores))
+            self._row_ranks.append(self._row_rank(self._labels[position], actual))
 
-    def _rank(self, label: int, tensors: Sample) -> int:
-        if "classes" in tensors and tensors["classes"].dtype.kind == "i":
-            ranking = tensors["classes"].reshape(-1).tolist()
-            self._deepest = len(ranking)
-            return ranking.index(label) if label in ranking else len(ranking)
-        return rank_of(label, tensors[self._output if self._output in tensors else "probabilities"])
-
-    def results(self) -> tuple[dict[str, float], dict[str, Drop]]:
-        metrics, drops = {"top1_agreement": percent(self._agreements)}, {}
+    def results(self) -> TaskResults:
+        """Return the top-1 agreement, and each top-k accuracy that the row's outputs can show."""
+        metrics = {"top1_agreement": percent(self._agreements)}
+        drops = {}
         for name, k in TOP_K.items():
-            if self._ranks and k <= self._deepest:
-                reference, row = ([ranks[side] < k for ranks in self._ranks] for side in (0, 1))
-                metrics[name], drops[name] = percent(row), paired_drop(reference, row)
+            if self._row_ranks and (self._top_k is None or k <= self._top_k.k):
+                hits = [rank < k for rank in self._row_ranks]
+                metrics[name] = percent(hits)
+                drops[name] = paired_drop([rank < k for rank in self._reference_ranks], hits)
         return metrics, drops
+
+    def _row_rank(self, label: int, outputs: Sample) -> int:
+        if self._top_k is None:
+            return rank_of(label, outputs[self._row_output])
+        ranking = outputs["classes"].reshape(-1).tolist()
+        return ranking.index(label) if label in ranking else len(ranking)
 
 
 class Detection:
+    """This task matches the row's boxes with the reference's, and with any labelled boxes."""
+
     def __init__(self, labels: Sequence[detection.BoxLabels] | None) -> None:
         self._labels = labels
-        self._found: list[tuple[Array, Array, detection.BoxLabels]] = []
-        self._lonely = self._confident = 0
-        self._worst: list[tuple[int, int, Disagreement]] = []
+        self._seen_labels: list[detection.BoxLabels] = []
+        self._reference_boxes: list[Array] = []
+        self._row_boxes: list[Array] = []
+        self._unmatched = self._confident = 0
+        self.disagreements: tuple[Disagreement, ...] = ()
+        """The samples with the most unmatched boxes, the worst first."""
 
-    def add(self, position: int, piece: PreparedInput, expected: Sample, actual: Sample) -> None:
+    def add(self, position: int, input: PreparedInput, expected: Sample, actual: Sample) -> None:
+        """Count the confident boxes that only one side found."""
         wanted, got = Detections.unpack(expected), Detections.unpack(actual)
-        ious = overlaps(wanted.boxes, got.boxes)
-        masks = detection.unmatched(
-            ious, (wanted.scores, wanted.classes), (got.scores, got.classes)
+        only_wanted, only_got = detection.unmatched(
+            overlaps(wanted.boxes, got.boxes),
+            (wanted.scores, wanted.classes),
+            (got.scores, got.classes),
         )
-        lonely = sum(int(mask.sum()) for mask in masks)
-        self._lonely += lonely
-        self._confident += sum(int((d.scores >= detection.CONFIDENT).sum()) for d in (wanted, got))
-        rows = [np.column_stack([d.boxes, d.scores, d.classes]) for d in (wanted, got)]
+        unmatched = int(only_wanted.sum() + only_got.sum())
+        self._unmatched += unmatched
+        scores = np.concatenate([wanted.scores, got.scores])
+        self._confident += int((scores >= detection.CONFIDENT).sum())
+        wanted_table = np.column_stack([wanted.boxes, wanted.scores, wanted.classes])
+        got_table = np.column_stack([got.boxes, got.scores, got.classes])
         if self._labels is not None:
-            self._found.append((rows[0], rows[1], self._labels[position]))
-        is_among_worst = len(self._worst) < _SAMPLES_SHOWN or lonely > self._worst[0][0]
-        if lonely and is_among_worst:
-            pixels = piece.scene.pixels
-            reference, row = (
-                side[mask].round(2).tolist() for side, mask in zip(rows, masks, strict=True)
-            )
-            shown = Disagreement(
-                sample=Path(piece.where).name,
-                size=piece.scene.geometry.size if pixels is None else pixels.shape[:2],
-                unmatched=lonely,
-                reference=reference,
-                row=row,
+            self._seen_labels.append(self._labels[position])
+            self._reference_boxes.append(wanted_table)
+            self._row_boxes.append(got_table)
+        is_full = len(self.disagreements) == _SAMPLES_SHOWN
+        if unmatched > (self.disagreements[-1].unmatched if is_full else 0):
+            pixels = input.scene.pixels
+            found = Disagreement(
+                sample=Path(input.where).name,
+                size=_image_size(input),
+                unmatched=unmatched,
+                reference=wanted_table[only_wanted].round(2).tolist(),
+                row=got_table[only_got].round(2).tolist(),
                 picture="" if pixels is None else thumbnail(pixels),
             )
-            self._worst = heapq.nlargest(
-                _SAMPLES_SHOWN, [*self._worst, (lonely, -position, shown)]
-            )[::-1]
+            candidates = [*self.disagreements, found]
+            worst = heapq.nlargest(_SAMPLES_SHOWN, candidates, key=lambda each: each.unmatched)
+            self.disagreements = tuple(worst)
 
-    @property
-    def disagreements(self) -> tuple[Disagreement, ...]:
-        return tuple(shown for *_, shown in reversed(self._worst))
-
-    def results(self) -> tuple[dict[str, float], dict[str, Drop]]:
-        metrics = {}
-        if self._confident:
-            metrics["detection_agreement"] = 100 * (1 - self._lonely / self._confident)
-        labels = [found[2] for found in self._found]
-        reference = detection.coco_map([found[0] for found in self._found], labels)
-        row = detection.coco_map([found[1] for found in self._found], labels)
-        return metrics | row, {
-            n: Drop(reference=reference[n], drop=reference[n] - row[n]) for n in row
-        }
+    def results(self) -> TaskResults:
+        """Return the share of boxes that agree, and with labels the COCO mAP."""
+        reference = detection.coco_map(self._reference_boxes, self._seen_labels)
+        row = detection.coco_map(self._row_boxes, self._seen_labels)
+        drops = {n: Drop(reference=reference[n], drop=reference[n] - row[n]) for n in row}
+        if not self._confident:
+            return row, drops
+        return {"detection_agreement": 100 * (1 - self._unmatched / self._confident)} | row, drops
 
 
 class Segmentation:
-    """Takes scores as [1, classes, height, width]."""
+    """This task takes scores shaped [1, classes, height, width], and compares them with masks."""
 
     def __init__(self, masks: Sequence[Path], classes: int) -> None:
         self._masks = masks
-        self._reference, self._row = Confusion(classes), Confusion(classes)
+        self._reference = Confusion(classes)
+        self._row = Confusion(classes)
 
-    def add(self, position: int, piece: PreparedInput, expected: Sample, actual: Sample) -> None:
-        path, scene = self._masks[position], piece.scene
+    def add(self, position: int, input: PreparedInput, expected: Sample, actual: Sample) -> None:
+        """Count each side's best class at every pixel of the sample's mask."""
+        path = self._masks[position]
         mask = read_mask(path)
-        size = scene.geometry.size if scene.pixels is None else scene.pixels.shape[:2]
         try:
-            if mask.shape != size:
-                raise ValueError(f"is {mask.shape}, but its image is {size}")
-            for confusion, tensors in ((self._reference, expected), (self._row, actual)):
-                confusion.add(next(iter(tensors.values()))[0].argmax(0), mask, scene.geometry)
+            if mask.shape != _image_size(input):
+                raise ValueError(f"is {mask.shape}, but its image is {_image_size(input)}")
+            for confusion, outputs in ((self._reference, expected), (self._row, actual)):
+                scores = next(iter(outputs.values()))[0]
+                confusion.add(scores.argmax(0), mask, input.scene.geometry)
         except ValueError as error:
             raise InputError(f"{path}: {error}. Check the masks.") from error
 
-    def results(self) -> tuple[dict[str, float], dict[str, Drop]]:
+    def results(self) -> TaskResults:
+        """Return the mean intersection over union."""
         reference, row = self._reference.miou(), self._row.miou()
         return {"miou": row}, {"miou": Drop(reference=reference, drop=reference - row)}
+
+
+def _image_size(input: PreparedInput) -> tuple[int, int]:
+    pixels = input.scene.pixels
+    return input.scene.geometry.size if pixels is None else (pixels.shape[0], pixels.shape[1])

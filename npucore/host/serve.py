@@ -14,12 +14,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from npucore.contracts.errors import NpucoreError, UnavailableError
+from npucore.host.proxy import call_with_json
 from npucore.host.worker import USERS_PATH_VARIABLE
 
 
 def _answer(server: object, request: dict[str, Any]) -> bytes:
     try:
-        return to_json({"result": getattr(server, request["method"])(**request["arguments"])})
+        return to_json({"result": call_with_json(server, request["method"], request["arguments"])})
     except Exception as error:
         traceback.print_exc()
         foreseen = isinstance(error, NpucoreError)

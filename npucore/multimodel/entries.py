@@ -1,152 +1,155 @@
-"""One model of an application, in float and as it is deployed."""
+"""This module loads or builds one model of an application."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from npucore.building.builder import Builder
 from npucore.building.output_folder import OutputFolder
-from npucore.building.publish import build_row, built_row
-from npucore.config.multi_model import Entry, ModelsConfig, load_models_config
-from npucore.config.rows.failures import RowError
-from npucore.config.rows.resolve import InvalidRow, ResolvedRow
-from npucore.config.single import Config, ConfigSource, Deployment, LoadedConfig, RowConfig
-from npucore.contracts.bundle import Bundle
+from npucore.building.publish import built_row, publish_rows
+from npucore.config.multi_model import LoadedModelsConfig, ModelConfig, load_models_config
+from npucore.config.rows.failures import is_unavailable
+from npucore.config.rows.row import InvalidRow
+from npucore.config.single import Config, ConfigSource, DeploymentConfig, LoadedConfig, RowConfig
 from npucore.contracts.errors import BackendError, InputError, UnavailableError
 from npucore.contracts.results import BuiltRow
 from npucore.contracts.tensors import Sample
 from npucore.data.feed import Feed
 from npucore.data.spec import DataSpec
-from npucore.graph.sessions import ON_THIS_CPU, OnnxSession, cpu_session
+from npucore.graph.sessions import ON_THIS_CPU
 from npucore.project.project import Project, open_project
 from npucore.runtime.loaded_bundle import LoadedBundle
 from npucore.runtime.locate import Locator
+from npucore.runtime.sessions import Deployment
 from npucore.vision.pipeline import Pipeline
-
-Deployed = tuple[ResolvedRow, Bundle]
 
 
 @dataclass(frozen=True)
-class Member:
+class ModelEntry:
+    """A model entry is one model of an application, which can be loaded in float or deployed."""
+
     name: str
-    entry: Entry
-    config: ModelsConfig
+    config: ModelConfig
+    loaded: LoadedModelsConfig
     progress: bool
 
     @property
     def title(self) -> str:
-        return f"{self.config.title}: models.{self.name}"
+        """Return the name of this entry in messages."""
+        return f"{self.loaded.title}: models.{self.name}"
 
     @property
     def is_deployed(self) -> bool:
-        return bool(self.entry.backend or self.entry.ready_made)
+        """Return False for a model that stays in float."""
+        return bool(self.config.backend or self.config.prebuilt)
 
     @property
     def recording(self) -> Path | None:
-        folder = self.config.content.calibration
-        return folder and folder / self.name
+        """Return the folder in which `record` keeps this model's inputs."""
+        folder = self.loaded.config.calibration
+        return folder / self.name if folder else None
 
-    def in_float(self, tap: Callable[[Sample], object] = lambda inputs: None) -> LoadedBundle:
-        """The user's own model on ONNX Runtime's CPU. `tap` sees each of its inputs."""
-        with self._project(backends=[]) as project:
+    def in_float(self, on_input: Callable[[Sample], object] = lambda inputs: None) -> LoadedBundle:
+        """Return the user's own model on ONNX Runtime's CPU. `on_input` sees each of its inputs."""
+        with self._project([]) as project:
             project.require_runnable("an application in float")
-            session = OnnxSession(cpu_session(project.reference), ON_THIS_CPU)
+            model = project.reference_model()
             inputs, outputs = project.model.inputs, project.model.outputs
 
         def infer(sample: Sample) -> Sample:
-            tap(sample)
-            return session.run([sample])[0]
+            on_input(sample)
+            return model(sample)
 
         feed = Feed(Pipeline(), inputs, inputs)
-        return LoadedBundle(self.title, infer, ON_THIS_CPU, feed, outputs, close=session.close)
+        return LoadedBundle(self.title, infer, ON_THIS_CPU, feed, outputs)
 
-    def deployed(self) -> Deployed:
-        """Builds it, unless the cache has it."""
-        if self.entry.ready_made:
-            return self._located(self.entry.ready_made)
-        with self._to_build() as project:
-            if isinstance(job := project.jobs[0], InvalidRow):
-                raise job.error
-            return job, Builder(project, job).build(
-                project.calibrating(project.calibration())
-            ).bundle
+    def deployment(self) -> Deployment:
+        """Return the model's bundle, and build it first if the cache lacks it."""
+        if self.config.prebuilt:
+            return self._locate(self.config.prebuilt)
+        with self._project_to_build() as project:
+            (row,) = project.rows
+            if isinstance(row, InvalidRow):
+                raise row.error
+            return Builder(project, row).build()
 
-    def build_into(self, out: OutputFolder) -> tuple[BuiltRow, Deployed | None]:
-        """A backend's failure is the row's. What is built already stays where it is."""
-        if self.entry.ready_made:
-            job, found = self._located(self.entry.ready_made)
-            return built_row(job.identity | {"name": self.name}, found.manifest), (job, found)
-        with self._to_build() as project:
-            row, bundle = build_row(
-                project, project.jobs[0], project.calibrating(project.calibration()), out
-            )
-            built = project.jobs[0]
-            return row, (built, bundle) if bundle and isinstance(built, ResolvedRow) else None
+    def build_into(self, out: OutputFolder) -> tuple[BuiltRow, Deployment | None]:
+        """Return the result of the build, and its bundle. A prebuilt one stays where it is."""
+        if self.config.prebuilt:
+            deployment = self._locate(self.config.prebuilt)
+            return built_row(deployment), deployment
+        with self._project_to_build() as project:
+            published = publish_rows(project, out)
+            return published.results[0], published.deployments.get(self.name)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
+        """Add this entry's name to a BackendError."""
         try:
             yield
         except BackendError as error:
-            is_absent = error.is_unavailable if isinstance(error, RowError) else False
-            is_absent = is_absent or isinstance(error, UnavailableError)
-            kind = UnavailableError if is_absent else BackendError
+            kind = UnavailableError if is_unavailable(error) else BackendError
             raise kind(f"{self.title}: {error}") from error
 
-    def _located(self, path: Path) -> Deployed:
-        entry = self.entry
+    def _locate(self, path: Path) -> Deployment:
+        config = self.config
         if not path.exists():
             raise InputError(f"{self.title}: {path} does not exist. Check the path.")
         locator = Locator(
-            entry.target, entry.options, entry.execute_on, entry.timeout, self.config.base
+            config.target, config.options, config.execute_on, config.timeout, self.loaded.base
         )
-        with self.named_in_errors():
-            job, bundle = locator.find(path)
-        for key, found in (("backend", job.row.backend), ("target", job.row.target)):
-            # An index picks a bundle that fits the target, which may be another chip's.
-            is_checked = key == "backend" or path == bundle.path
-            if (
-                is_checked
-                and (named := getattr(entry, key))
-                and named.lower() != str(found).lower()
-            ):
-                raise InputError(f"{self.title}: {path} is for {found}, not {named}. Remove {key}.")
-        return job, bundle
+        try:
+            with self.named_in_errors():
+                found = locator.find(path)
+        except InputError as error:
+            raise InputError(f"{self.title}: {error}") from None
+        backend = found.row.backend
+        if config.backend and config.backend.lower() != backend.lower():
+            raise InputError(
+                f"{self.title}: {path} is for {backend}, not {config.backend}. Remove backend."
+            )
+        return Deployment(replace(found.row, name=self.name), found.bundle)
 
-    def _to_build(self) -> AbstractContextManager[Project]:
-        entry, recording = self.entry, self.recording
-        keys = {key: getattr(entry, key) for key in Deployment.model_fields}
-        target = (entry.target,) if entry.target else ()
+    def _project_to_build(self) -> AbstractContextManager[Project]:
+        config, recording = self.config, self.recording
         row = RowConfig.model_construct(
-            backend=str(entry.backend), name=self.name, target=target, **keys
+            backend=str(config.backend),
+            name=self.name,
+            target=(config.target,) if config.target else (),
+            **{key: getattr(config, key) for key in DeploymentConfig.model_fields},
         )
-        calibration = entry.calibration
-        recipe = self.config.content.quantization.overlaid(entry.quantization)
-        if calibration is None and recording and recording.exists():
-            calibration = DataSpec(path=recording)
-        elif calibration is None and recording and recipe.has_integers and not entry.precompiled:
+        if config.calibration is not None or recording is None:
+            return self._project([row], config.calibration)
+        if recording.exists():
+            return self._project([row], DataSpec(path=recording))
+        recipe = self.loaded.config.quantization.overlaid(config.quantization)
+        if recipe.has_integers and not config.precompiled:
             raise InputError(
                 f"{self.title}: it is quantized, but {recording} has no samples. "
                 "Write them with npucore.record, in an application that calls this model."
             )
-        return self._project(backends=[row], calibration=calibration)
+        return self._project([row])
 
-    def _project(self, **keys: Any) -> AbstractContextManager[Project]:
-        shared = self.config.content
-        assert self.entry.model
+    def _project(
+        self, rows: list[RowConfig], calibration: DataSpec | None = None
+    ) -> AbstractContextManager[Project]:
+        shared = self.loaded.config
+        assert self.config.model
         config = Config.model_construct(
-            model=self.entry.model,
-            shapes=self.entry.shapes,
+            model=self.config.model,
+            shapes=self.config.shapes,
+            calibration=calibration,
             quantization=shared.quantization,
             extensions=shared.extensions,
-            **keys,
+            backends=rows,
         )
-        loaded = LoadedConfig(config, self.title, self.config.base, numbers_rows=False)
+        loaded = LoadedConfig(config, self.title, self.loaded.base, is_model_entry=True)
         return open_project(loaded, progress=self.progress)
 
 
-def members_of(source: ConfigSource, progress: bool) -> list[Member]:
-    config = load_models_config(source)
-    return [Member(name, entry, config, progress) for name, entry in config.content.models.items()]
+def entries_of(source: ConfigSource, progress: bool) -> list[ModelEntry]:
+    """Return an entry for each model of a config with `models`."""
+    loaded = load_models_config(source)
+    models = loaded.config.models
+    return [ModelEntry(name, models[name], loaded, progress) for name in models]

@@ -1,4 +1,4 @@
-"""`npucore.open_models`."""
+"""This module loads the models of an application into its own process."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -6,13 +6,13 @@ from typing import Any, Self, TypeAlias
 
 from npucore.config.single import ConfigSource
 from npucore.contracts.errors import InputError, unknown_name
-from npucore.multimodel.entries import Member, members_of
+from npucore.multimodel.entries import ModelEntry, entries_of
 from npucore.runtime.loaded_bundle import LoadedBundle
 from npucore.runtime.open import load_here
 
 
 class Models:
-    """Loaded models by name, each like the result of `open_bundle`."""
+    """This mapping has the loaded models by name. Each is like the result of `open_bundle`."""
 
     def __init__(self, loaded: Mapping[str, LoadedBundle]) -> None:
         self._loaded = loaded
@@ -26,9 +26,10 @@ class Models:
         return iter(self._loaded)
 
     def close(self) -> None:
-        with ExitStack() as ending:
+        """Unload every model."""
+        with ExitStack() as stack:
             for model in self._loaded.values():
-                ending.push(model)
+                stack.push(model)
 
     def __enter__(self) -> Self:
         return self
@@ -38,23 +39,25 @@ class Models:
 
 
 Application: TypeAlias = Callable[[Models, Any], object]
-"""Takes the models and one case, such as a prompt. Returns an array, or arrays by name."""
+"""A function that takes the models and one case, and returns an array or arrays by name."""
 
 
 def open_models(config: ConfigSource, *, progress: bool = False) -> Models:
     """Load each model of the config into this process, building those that the cache lacks."""
-    return open_each(members_of(config, progress), load)
+    return open_each(entries_of(config, progress), load)
 
 
-def load(member: Member) -> LoadedBundle:
-    if not member.is_deployed:
-        return member.in_float()
-    with member.named_in_errors():
-        return load_here(*member.deployed(), member.title)
+def load(entry: ModelEntry) -> LoadedBundle:
+    """Return the model deployed if its entry names a backend, and otherwise in float."""
+    if not entry.is_deployed:
+        return entry.in_float()
+    with entry.named_in_errors():
+        return load_here(entry.deployment(), entry.title)
 
 
-def open_each(members: list[Member], opener: Callable[[Member], LoadedBundle]) -> Models:
+def open_each(entries: list[ModelEntry], opener: Callable[[ModelEntry], LoadedBundle]) -> Models:
+    """Return the models that `opener` loads. If one fails, the others are closed again."""
     with ExitStack() as on_failure:
-        models = Models({m.name: on_failure.enter_context(opener(m)) for m in members})
+        models = Models({e.name: on_failure.enter_context(opener(e)) for e in entries})
         on_failure.pop_all()
     return models

@@ -1,27 +1,31 @@
-"""What goes into an application, what comes out, and how close that is to the float result."""
+"""This module checks an application's cases and results, and scores those against float."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from npucore.contracts.errors import BackendError, InputError
-from npucore.contracts.tensors import Sample, TensorSpec
+from npucore.contracts.errors import InputError
+from npucore.contracts.tensors import Array, Sample, TensorSpec
+from npucore.evaluation.scoring import Scores, require_comparable
 from npucore.metrics.fidelity import sqnr_db
 from npucore.metrics.scorecard import Scorecard
 
 
 def listed_cases(cases: Iterable[Any]) -> list[Any]:
-    if isinstance(cases, str | Mapping) or not (listed := list(cases)):
+    """Return the cases as a list, or raise InputError if there are none."""
+    listed = [] if isinstance(cases, str | Mapping) else list(cases)
+    if not listed:
         raise InputError("cases must be a list of one or more, such as of prompts.")
     return listed
 
 
 def as_arrays(returned: object) -> Sample:
+    """Return what an application returned as numeric arrays by name, or raise InputError."""
     named = returned if isinstance(returned, Mapping) else {"output": returned}
     try:
         arrays = {str(name): np.array(value) for name, value in named.items()}
-    except ValueError:  # A tuple of arrays that differ in shape.
+    except ValueError:  # NumPy refuses a tuple of arrays that differ in shape.
         arrays = {}
     if not arrays or any(array.dtype.kind not in "biuf" for array in arrays.values()):
         raise InputError(
@@ -30,30 +34,38 @@ def as_arrays(returned: object) -> Sample:
     return arrays
 
 
-def is_image(array: Any) -> bool:
+def is_image(array: Array) -> bool:
+    """Return True for uint8 pixels shaped [height, width, 1 or 3]."""
     return bool(array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] in {1, 3})
 
 
-class Scores:
-    def __init__(self, first: Sample) -> None:
-        # Cases may differ in shape, so there are no slices to follow.
-        specs = [TensorSpec(name=n, dtype=array.dtype.name, shape=()) for n, array in first.items()]
-        self._scorecard = Scorecard(specs)
-        self._peak = self._noise = 0.0
+def common_specs(results: Iterable[Sample]) -> list[TensorSpec]:
+    """Return each result's type and shape. One whose shape varies gets none, and so no slices."""
+    specs: dict[str, TensorSpec] = {}
+    for arrays in results:
+        for name, array in arrays.items():
+            shape = array.shape if name not in specs or specs[name].shape == array.shape else ()
+            specs[name] = TensorSpec(name=name, dtype=array.dtype.name, shape=shape)
+    return list(specs.values())
 
-    def add(self, expected: Sample, actual: Sample) -> None:
-        for name, wanted in expected.items():
-            if name not in actual or actual[name].shape != wanted.shape:
-                raise BackendError(
-                    f'"{name}" is not {wanted.shape} as it is in float. Return a fixed shape.'
-                )
-            if (np.isfinite(wanted) & ~np.isfinite(actual[name])).any():
-                raise BackendError(f'"{name}" holds NaN or infinity. Try a wider precision.')
-            if is_image(wanted):
-                self._peak += 255.0**2 * wanted.size
-                self._noise += float(((wanted.astype(np.float64) - actual[name]) ** 2).sum())
-        self._scorecard.add(expected, actual)
 
-    def fields(self) -> dict[str, Any]:
-        psnr = {"psnr_db": sqnr_db(self._peak, self._noise)} if self._peak else {}
-        return {"metrics": self._scorecard.metrics() | psnr, "outputs": self._scorecard.outputs()}
+def score_cases(
+    specs: Sequence[TensorSpec], expected: Iterable[Sample], actual: Iterable[Sample]
+) -> Scores:
+    """Return the scores that `compare` gives a model's outputs, and for images also the PSNR."""
+    scorecard = Scorecard(specs)
+    peak = noise = 0.0
+    count = 0
+    for count, (wanted, got) in enumerate(zip(expected, actual, strict=True), 1):
+        require_comparable(wanted, got, f"case {count}")
+        scorecard.add(wanted, got)
+        for name in (name for name in wanted if is_image(wanted[name])):
+            peak += 255.0**2 * wanted[name].size
+            noise += float(np.square(wanted[name].astype(np.float64) - got[name]).sum())
+    psnr = {"psnr_db": sqnr_db(peak, noise)} if peak else {}
+    return Scores(
+        samples=count,
+        metrics=scorecard.metrics() | psnr,
+        outputs=scorecard.outputs(),
+        warnings=tuple(scorecard.warnings()),
+    )

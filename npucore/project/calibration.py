@@ -1,4 +1,4 @@
-"""The calibration set as quantizers see it, with one cached pass for each graph."""
+"""This module gives quantizers the calibration set, with one cached pass for each graph."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,40 +24,48 @@ from npucore.vision.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
+class _PartOfSplit:
+    part: Model
+    earlier_parts: Sequence[Model]
+    whole: Model
+
+
+@dataclass(frozen=True)
 class CachedCalibration:
+    """This class implements `Calibration`. Rows that quantize the same graph share its passes."""
+
     dataset: Dataset
     cache: Cache
     progress: Progress
-    earlier: Sequence[Model] = ()
-    """The parts of a split model that come before `part`."""
-    part: Model | None = None
-    whole: Model | None = None
+    split: _PartOfSplit | None = None
 
     def feeding(self, pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Self:
+        """Return the same samples for a model that does some of the pipeline itself."""
         return replace(self, dataset=self.dataset.feeding(pipeline, inputs))
 
+    def for_part(self, part: Model, earlier_parts: Sequence[Model], whole: Model) -> Self:
+        """Return the samples as they reach one part of a split model."""
+        return replace(self, split=_PartOfSplit(part, earlier_parts, whole))
+
     def samples(self) -> Iterator[Sample]:
+        """Yield the model's inputs for each inference."""
         return (sample for _, sample in self._named(self.dataset.prepare()))
 
     def statistics(self, model: Model) -> Mapping[str, TensorStatistics]:
+        """Return the statistics of each float activation."""
         from npucore.quant.statistics import collect_statistics, read_statistics, write_statistics
 
-        if whole := self._whole_of(model):
-            return whole[0].statistics(whole[1])
-
-        def observe(samples: NamedSamples, scratch: Path, folder: Path) -> None:
+        def observe(model: Model, samples: NamedSamples, scratch: Path, folder: Path) -> None:
             varying = self._varying(samples)
             write_statistics(collect_statistics(model, varying, len(self.dataset), scratch), folder)
 
         return read_statistics(self._cached_pass("statistics", "Calibrating", model, observe))
 
     def moments(self, model: Model) -> Mapping[str, LayerMoments]:
+        """Return the moments of the input of each layer that has constant weights."""
         from npucore.quant.moments import StoredMoments, collect_moments
 
-        if whole := self._whole_of(model):
-            return whole[0].moments(whole[1])
-
-        def observe(samples: NamedSamples, scratch: Path, folder: Path) -> None:
+        def observe(model: Model, samples: NamedSamples, scratch: Path, folder: Path) -> None:
             collect_moments(model, samples, len(self.dataset), scratch, folder)
 
         return StoredMoments(self._cached_pass("moments", "Observing layers", model, observe))
@@ -67,33 +75,33 @@ class CachedCalibration:
         kind: str,
         title: str,
         model: Model,
-        observe: Callable[[NamedSamples, Path, Path], None],
+        observe: Callable[[Model, NamedSamples, Path, Path], None],
     ) -> Path:
-        def produce(folder: Path) -> None:
-            pieces = self.dataset.prepare(track=partial(self.progress.track, title))
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                observe(self._named(pieces), Path(scratch), folder)
+        split = self.split
+        if split and model.digest == split.part.digest:
+            # The whole model's pass covers every part that has not been rewritten.
+            return replace(self, split=None)._cached_pass(kind, title, split.whole, observe)
 
-        models = [each.digest for each in (*self.earlier, model)]
-        key = digest(models, self.dataset.digest, code_digest("npucore"), onnxruntime_version())
+        def produce(folder: Path) -> None:
+            inputs = self.dataset.prepare(track=partial(self.progress.track, title))
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                observe(model, self._named(inputs), Path(scratch), folder)
+
+        models = [part.digest for part in split.earlier_parts] if split else []
+        code = code_digest("npucore")
+        key = digest(models, model.digest, self.dataset.digest, code, onnxruntime_version())
         return self.cache.fetch(kind, key, produce).path
 
-    def _whole_of(self, model: Model) -> tuple[Self, Model] | None:
-        """A part costs no pass of its own, unless it has been rewritten."""
-        if self.whole is None or self.part is None or model.digest != self.part.digest:
-            return None
-        return replace(self, earlier=(), part=None, whole=None), self.whole
-
-    def _named(self, pieces: Iterable[PreparedInput]) -> NamedSamples:
-        sessions = [(model, cpu_session(model.path)) for model in self.earlier]
-        for piece in pieces:
-            known = dict(piece.inputs)
-            for model, session in sessions:
-                known |= infer(session, {spec.name: known[spec.name] for spec in model.inputs})
-            yield (
-                piece.where,
-                {s.name: known[s.name] for s in self.part.inputs} if self.part else known,
-            )
+    def _named(self, inputs: Iterable[PreparedInput]) -> NamedSamples:
+        if self.split is None:
+            yield from ((prepared.where, prepared.inputs) for prepared in inputs)
+            return
+        sessions = [(part, cpu_session(part.path)) for part in self.split.earlier_parts]
+        for prepared in inputs:
+            tensors = dict(prepared.inputs)
+            for part, session in sessions:
+                tensors |= infer(session, {spec.name: tensors[spec.name] for spec in part.inputs})
+            yield prepared.where, {spec.name: tensors[spec.name] for spec in self.split.part.inputs}
 
     def _varying(self, samples: NamedSamples) -> Iterator[tuple[str, Sample]]:
         """Pass the samples through, and refuse a set that shows the model only one thing."""

@@ -1,4 +1,4 @@
-"""What an importer's worker runs. Frameworks are large and loud, and stay out of our process."""
+"""This module runs an importer in a worker, since frameworks are large and print a lot."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,19 +18,20 @@ _LEAST_DB_QUANTIZED = 20.0  # Two integer runtimes round differently.
 
 
 class ImportServer:
+    """An import server converts one model, and checks the result against its framework."""
+
     def convert(
         self,
         importer: str,
         extensions: Mapping[str, Any],
-        path: str,
+        path: Path,
         shapes: Mapping[str, Sequence[int]],
-        onnx: str,
+        onnx: Path,
     ) -> float:
-        """Returns the SQNR of the worst output against the framework's, on a seeded input."""
-        original = (
-            Extensions(extensions).importers()[importer].convert(Path(path), shapes, Path(onnx))
-        )
-        model, random = read_onnx(Path(onnx)), np.random.default_rng(0)
+        """Write `onnx`, and return the SQNR of its worst output on a seeded input."""
+        run_original = Extensions(extensions).importers()[importer].convert(path, shapes, onnx)
+        model = read_onnx(onnx)
+        random = np.random.default_rng(0)
         fix_input_shapes(model, shapes)
         sample = {
             spec.name: np.asarray(
@@ -38,14 +39,17 @@ class ImportServer:
             )
             for spec in map(describe, true_inputs(model))
         }
-        expected, actual = original(sample), infer(cpu_session(Path(onnx), optimise=False), sample)
+        expected = run_original(sample)
+        actual = infer(cpu_session(onnx, optimise=False), sample)
         if [array.shape for array in expected] != [array.shape for array in actual.values()]:
             raise BackendError("the ONNX model gives other outputs than the original.")
         is_quantized = any(node.op_type == "DequantizeLinear" for node in model.graph)
         figures = []
         for wanted, (name, got) in zip(expected, actual.items(), strict=True):
-            (fidelity := Fidelity(())).add(wanted, got)
-            figures.append(decibels := fidelity.result().sqnr_db)
+            fidelity = Fidelity(())
+            fidelity.add(wanted, got)
+            decibels = fidelity.result().sqnr_db
+            figures.append(decibels)
             if not decibels >= (_LEAST_DB_QUANTIZED if is_quantized else _LEAST_DB):
                 raise BackendError(
                     f'output "{name}" agrees with the original to only {decibels:.1f} dB. '

@@ -1,70 +1,86 @@
-"""A config with its model normalised and its data opened: what every workflow starts from."""
+"""This module opens a config. Every command that takes one starts from the `Project` here."""
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
-import numpy as np
-
-from npucore.building.fusion import resolve_fuse
-from npucore.commands.import_model import imported
+from npucore.config.rows.fuse import resolve_fuse
 from npucore.config.rows.recipes import with_exact_overrides
-from npucore.config.rows.resolve import InvalidRow, ResolvedRow, resolve_extensions, resolve_rows
+from npucore.config.rows.resolve import resolve_extensions, resolve_rows
+from npucore.config.rows.row import ResolvedRow
 from npucore.config.single import ConfigSource, LoadedConfig, load_config
 from npucore.contracts.artifacts import Normalised
 from npucore.contracts.errors import InputError
-from npucore.contracts.operators import Geometry, Scene
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.dataset import Dataset, open_dataset
 from npucore.data.feed import Feed
 from npucore.data.made_up import made_up_sample
 from npucore.discovery.registry import code_digest
-from npucore.graph.sessions import onnxruntime_version
+from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
 from npucore.host.cache import Cache
 from npucore.host.digests import digest, file_digest
 from npucore.host.progress import Progress
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.project.calibration import CachedCalibration
+from npucore.project.importing import import_to_cache
+from npucore.project.pipeline_check import require_pipeline_fits
 from npucore.runtime.workers.client import Workers
-from npucore.vision.images import image_shape
-from npucore.vision.pipeline import Pipeline, Stopwatch
-from npucore.vision.results import Postprocessor
+from npucore.vision.pipeline import Pipeline
 
-_RECORD = "normalised.json"
-_WEIGHTS = "weights.json"
+_DataKey = Literal["calibration", "evaluation"]
+_LEAST_SAMPLES_TO_SPLIT = 3
 
 
 class Project:
+    """A project is a config with its rows resolved, its model normalised and its data opened."""
+
     def __init__(
         self, loaded: LoadedConfig, scratch: Path, progress: Progress, workers: Workers
     ) -> None:
-        self.workers = workers
         self.loaded = loaded
         self.config = loaded.config
         self.scratch = scratch
         self.progress = progress
-        self._datasets: dict[str, Dataset] = {}
+        self.workers = workers
+        self.notes: list[str] = []
+        self._datasets: dict[_DataKey, Dataset] = {}
+
         self.extensions = resolve_extensions(loaded)
-        jobs = resolve_rows(loaded, self.extensions.of_bundles)
-        self.pipeline = self._parse_pipeline()
+        self.rows = resolve_rows(loaded, self.extensions.needed_by_bundles)
+        with loaded.named_in_errors():
+            operators = self.extensions.operators()
+            self.pipeline = Pipeline.parse(dict(self.config), operators, loaded.base)
         self.cache = Cache()
-        self.source, self.notes = self._as_onnx()
-        self.model_digest = self._digest_model(next(iter(jobs), None))
-        normalised, folder = self._normalise(jobs)
+
+        source = self._as_onnx()
+        self.model_digest = self._digest_model(source)
+        normalised, folder = self._normalise(source)
+        self.notes += normalised.notes
         self.is_runnable = normalised.is_runnable
         self.model = normalised.model.model_copy(update={"path": folder / "model.onnx"})
-        self.reference = folder / "reference.onnx" if normalised.reference else self.source
-        self.notes += normalised.notes
-        self._check_pipeline()
-        self.jobs = [self._with_nodes(job, normalised) for job in jobs]
+        self.reference_path = folder / "reference.onnx" if normalised.reference else source
+
+        with loaded.named_in_errors():
+            require_pipeline_fits(self.pipeline, self.model, self.cache)
+            self.rows = [
+                self._bound_to_model(row, normalised) if isinstance(row, ResolvedRow) else row
+                for row in self.rows
+            ]
+
+    @property
+    def valid_rows(self) -> list[ResolvedRow]:
+        """Return the rows whose plugins loaded."""
+        return [row for row in self.rows if isinstance(row, ResolvedRow)]
 
     @cached_property
     def versions(self) -> dict[str, str]:
+        """Return the version of each library that shapes a bundle."""
         return {
             "npucore": version("npucore"),
             "onnx": version("onnx"),
@@ -73,42 +89,39 @@ class Project:
             "pillow": version("pillow"),
         }
 
-    def dataset(self, key: str, inputs: Sequence[TensorSpec] | None = None) -> Dataset | None:
-        """The config's `calibration` or `evaluation`, opened once."""
-        spec = getattr(self.config, key)
-        if spec is not None and key not in self._datasets:
-            inputs = self.model.inputs if inputs is None else tuple(inputs)
-            self._datasets[key] = open_dataset(
-                spec,
-                Feed(self.pipeline, inputs, inputs),
-                key=f"{key}.",
-                scratch=self.scratch,
-            )
-        return self._datasets.get(key)
-
-    def calibration(self) -> Dataset | None:
-        dataset = self.dataset("calibration")
-        for job in self.jobs:
-            if (
-                not isinstance(job, ResolvedRow)
-                or job.precompiled
-                or not job.row.recipe.has_integers
-            ):
+    def calibration(self) -> CachedCalibration | None:
+        """Return the samples that calibrate. Raise InputError if a row needs some and has none."""
+        dataset = self._calibration_and_held_out[0]
+        for row in self.valid_rows:
+            if row.precompiled or not row.recipe.has_integers:
                 continue
-            is_vendors = job.row.recipe.quantizer == "vendor"
-            has_encodings = bool(job.row.recipe.encodings or self.model.imported)
-            if dataset is None and (is_vendors or not has_encodings):
+            by_vendor = row.recipe.quantizer == "vendor"
+            has_encodings = bool(row.recipe.encodings or self.model.imported)
+            if dataset is None and (by_vendor or not has_encodings):
                 raise self.loaded.fault(
-                    f'calibration: row "{job.name}" is quantized, so this key is required. Add it.'
+                    f'calibration: row "{row.name}" is quantized, so this key is required. Add it.'
                 )
-            if dataset is not None and not is_vendors:
+            if dataset is not None and not by_vendor:
                 self.require_runnable("calibration")
-        return dataset
+        return None if dataset is None else CachedCalibration(dataset, self.cache, self.progress)
 
-    def calibrating(self, dataset: Dataset | None) -> CachedCalibration | None:
-        return CachedCalibration(dataset, self.cache, self.progress) if dataset else None
+    def evaluation(self) -> Dataset:
+        """Return the samples that score the rows. Raise InputError if there are none."""
+        calibration, held_out = self._calibration_and_held_out
+        dataset = held_out or self._dataset("evaluation")
+        if dataset is not None:
+            return dataset
+        if calibration is None:
+            raise self.loaded.fault("evaluation: there is no data to compare on. Add this key.")
+        return calibration.hold_out()[1]  # It raises, as there are too few samples to split.
+
+    def reference_model(self) -> Callable[[Sample], Sample]:
+        """Return a function that runs the user's own float model on ONNX Runtime's CPU."""
+        session = cpu_session(self.reference_path)
+        return lambda sample: infer(session, sample)
 
     def require_runnable(self, purpose: str) -> None:
+        """Raise InputError if the model has custom operators that ONNX Runtime cannot compute."""
         if not self.is_runnable:
             raise InputError(
                 f"{self.config.model}: {purpose} runs the model on ONNX Runtime, which lacks your "
@@ -116,128 +129,112 @@ class Project:
                 "in float or with quantizer: vendor."
             )
 
-    def _as_onnx(self) -> tuple[Path, list[str]]:
+    @cached_property
+    def _calibration_and_held_out(self) -> tuple[Dataset | None, Dataset | None]:
+        """Split the data here alone, so that `build` ships the very model that was measured."""
+        dataset = self._dataset("calibration")
+        # An entry of `models` is scored through its application, and not on samples.
+        needs_no_split = self.config.evaluation is not None or self.loaded.is_model_entry
+        if dataset is None or needs_no_split or len(dataset) < _LEAST_SAMPLES_TO_SPLIT:
+            return dataset, None
+        calibration, held_out = dataset.hold_out()
+        self.notes.append(
+            f"No evaluation data is set, so {len(held_out)} calibration samples were held out, "
+            f"and {len(calibration)} calibrate."
+        )
+        return calibration, held_out
+
+    def _dataset(self, key: _DataKey, inputs: Sequence[TensorSpec] | None = None) -> Dataset | None:
+        """Open a set once only, since an iterable from Python cannot be read again."""
+        spec = getattr(self.config, key)
+        if spec is not None and key not in self._datasets:
+            inputs = self.model.inputs if inputs is None else tuple(inputs)
+            feed = Feed(self.pipeline, inputs, inputs)
+            self._datasets[key] = open_dataset(spec, feed, key=f"{key}.", scratch=self.scratch)
+        return self._datasets.get(key)
+
+    def _as_onnx(self) -> Path:
         config = self.config
-        if (done := imported(config.model, config.shapes, self.extensions, self.cache)) is None:
-            return config.model, []
-        agreement = "exactly" if done.sqnr_db >= SQNR_LIMIT_DB else f"to {done.sqnr_db:.0f} dB"
-        return done.model, [f"Imported from {done.format}, whose outputs it matches {agreement}."]
+        imported = import_to_cache(config.model, config.shapes, self.extensions, self.cache)
+        if imported is None:
+            return config.model
+        decibels = imported.sqnr_db
+        agreement = "exactly" if decibels >= SQNR_LIMIT_DB else f"to {decibels:.0f} dB"
+        self.notes.append(f"Imported from {imported.format}, whose outputs it matches {agreement}.")
+        return imported.model
 
-    def _parse_pipeline(self) -> Pipeline:
-        try:
-            return Pipeline.parse(dict(self.config), self.extensions.operators(), self.loaded.base)
-        except InputError as error:
-            raise self.loaded.fault(str(error)) from None
+    def _digest_model(self, path: Path) -> str:
+        """Return the model file's SHA-256, or a digest that covers its external weights too."""
 
-    def _check_pipeline(self) -> None:
-        """Refuse what no image could pass, before any data is read."""
-        size, shape = self.pipeline.sizes()[-1], None
-        with suppress(ValueError, IndexError):
-            shape = image_shape(self.model.inputs[0])
-        if size and shape and size != shape[:2]:
-            raise self.loaded.fault(
-                f"preprocess: it ends at {list(size)}, but the model takes {list(shape[:2])}."
-            )
-        if not self.pipeline.postprocess or any(None in spec.shape for spec in self.model.outputs):
-            return
-
-        def try_on_zeros(_: Path) -> None:
-            height, width, channels = shape or (1, 1, 1)
-            scene = Scene(Geometry((height, width)), np.zeros((height, width, channels), np.uint8))
-            outputs = {
-                spec.name: np.zeros(spec.static_shape, spec.dtype) for spec in self.model.outputs
-            }
-            Postprocessor(self.pipeline, Stopwatch()).add(outputs, scene, is_last=True)
-
-        try:  # Cached, since decoders need ONNX, which is slow to import.
-            key = digest(self.model.digest, self.pipeline.dump(), code_digest("npucore"))
-            self.cache.fetch("pipeline", key, try_on_zeros)
-        except InputError as error:
-            raise self.loaded.fault(str(error)) from None
-
-    def _digest_model(self, first: ResolvedRow | InvalidRow | None) -> str:
-        """The model file's own SHA-256, or a digest that covers its external weights too."""
-        path = self.source
-
-        def list_weights(folder: Path) -> None:
-            if isinstance(
-                first, ResolvedRow
-            ):  # A new model: it will be checked, and then compiled.
-                self.workers.prepare(first, 1 + first.needs_converter)
+        def list_weight_files(folder: Path) -> None:
+            # The model is new, so the first row will need workers. They start while ONNX loads.
+            for row in self.valid_rows[:1]:
+                self.workers.start_ahead(row, 2 if row.needs_converter else 1)
             from npucore.graph.files import weight_files
 
-            (folder / _WEIGHTS).write_text(json.dumps(weight_files(path)))
+            (folder / "weights.json").write_text(json.dumps(weight_files(path)))
 
         if not path.is_file():
             raise self.loaded.fault(f"model: {path} does not exist. Check the path.")
-        own = file_digest(path)
-        listing = self.cache.fetch("weights", digest(own, code_digest("npucore")), list_weights)
-        weights = [path.parent / name for name in json.loads((listing.path / _WEIGHTS).read_text())]
-        return digest(own, [f.is_file() and file_digest(f) for f in weights]) if weights else own
+        sha256 = file_digest(path)
+        key = digest(sha256, code_digest("npucore"))
+        listing = self.cache.fetch("weights", key, list_weight_files).path / "weights.json"
+        weights = [path.parent / name for name in json.loads(listing.read_text())]
+        if not weights:
+            return sha256
+        return digest(sha256, [file_digest(file) if file.is_file() else False for file in weights])
 
-    def _normalise(self, jobs: Sequence[ResolvedRow | InvalidRow]) -> tuple[Normalised, Path]:
-        rules = (job.plugins.backend.rules(job.row) for job in jobs if isinstance(job, ResolvedRow))
-        custom_ops = sorted({op for target in rules for op in target.custom_ops})
+    def _normalise(self, source: Path) -> tuple[Normalised, Path]:
+        shapes = self.config.shapes
+        custom_ops = sorted({op for row in self.valid_rows for op in row.rules.custom_ops})
 
         def produce(folder: Path) -> None:
             from npucore.graph.normalise import normalise
 
             with self.progress.step("Normalising the model"):
-                normalised = normalise(
-                    self.source,
-                    self.config.shapes,
-                    self._probe,
-                    folder,
-                    custom_ops,
-                    self.extensions.passes(),
-                )
-            (folder / _RECORD).write_text(normalised.model_dump_json(), encoding="utf-8")
+                passes = self.extensions.passes()
+                normalised = normalise(source, shapes, self._probe, folder, custom_ops, passes)
+            (folder / "normalised.json").write_text(normalised.model_dump_json(), encoding="utf-8")
 
-        key = digest(
-            self.model_digest,
-            self.config.shapes,
-            custom_ops,
-            code_digest("npucore"),
-            self.versions,
-            self.extensions.digest,
-        )
+        code = [code_digest("npucore"), self.versions, self.extensions.digest]
+        key = digest(self.model_digest, shapes, custom_ops, code)
         folder = self.cache.fetch("model", key, produce).path
-        return Normalised.model_validate_json((folder / _RECORD).read_bytes()), folder
+        return Normalised.model_validate_json((folder / "normalised.json").read_bytes()), folder
 
     def _probe(self, inputs: Sequence[TensorSpec]) -> Sample:
-        """A real sample if there is one, since made-up indices and masks can fail a sound model."""
+        """Prefer a real sample, since made-up indices and masks can fail a sound model."""
         for key in ("calibration", "evaluation"):
             spec = getattr(self.config, key)
-            # `check` is for before the data exists. Other workflows report a missing path later.
-            if (
-                spec
-                and (not spec.path or spec.path.exists())
-                and (data := self.dataset(key, inputs))
-            ):
-                return next(iter(data))
+            # `check` works before the data exists. Other commands report a missing path later.
+            is_missing = spec is not None and spec.path is not None and not spec.path.exists()
+            dataset = None if is_missing else self._dataset(key, inputs)
+            if dataset is not None:
+                return next(iter(dataset))
         return made_up_sample(inputs)
 
-    def _with_nodes(
-        self, job: ResolvedRow | InvalidRow, normalised: Normalised
-    ) -> ResolvedRow | InvalidRow:
-        if isinstance(job, InvalidRow):
-            return job
+    def _bound_to_model(self, row: ResolvedRow, normalised: Normalised) -> ResolvedRow:
+        """Resolve the row's overrides, cuts and fused steps against the normalised model."""
         nodes = normalised.absorbed | {name: name for name in self.model.nodes}
-        try:
-            recipe = with_exact_overrides(job.row.recipe, nodes)
-            fuse = resolve_fuse(job, self.pipeline, self.model.inputs)
-        except InputError as error:
-            raise self.loaded.fault(str(error)) from None
-        cuts = tuple(normalised.absorbed.get(cut, cut) for cut in job.cuts)
-        return replace(job, row=replace(job.row, recipe=recipe), cuts=cuts, fuse=fuse)
+        row = replace(
+            row,
+            recipe=with_exact_overrides(row.recipe, nodes),
+            cuts=tuple(normalised.absorbed.get(cut, cut) for cut in row.cuts),
+        )
+        return replace(row, fuse=resolve_fuse(row, self.pipeline, self.model.inputs))
 
 
 @contextmanager
-def open_project(config: ConfigSource | LoadedConfig, *, progress: bool) -> Iterator[Project]:
+def open_project(
+    config: ConfigSource | LoadedConfig,
+    *,
+    progress: bool,
+    workers_type: type[Workers] = Workers,
+) -> Iterator[Project]:
+    """Yield the opened config, and remove its scratch files and spare workers afterwards."""
     loaded = config if isinstance(config, LoadedConfig) else load_config(config)
     with (
         tempfile.TemporaryDirectory(prefix="npucore-") as scratch,
-        closing(Workers(Path(scratch))) as workers,
+        closing(workers_type(Path(scratch))) as workers,
         Progress(progress) as bars,
     ):
         yield Project(loaded, Path(scratch), bars, workers)

@@ -1,125 +1,138 @@
-"""What `bench` runs in its worker. Each answer is some of the fields of a `Benchmark`."""
+"""This module runs in `bench`'s worker, and times the `LoadedBundle` that applications call."""
 
 import atexit
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 from npucore.contracts.artifacts import ExecutedOn, Latency
-from npucore.contracts.stages import Profiler
-from npucore.contracts.tensors import Array, Sample
+from npucore.contracts.records import updated
+from npucore.contracts.results import Benchmark
+from npucore.contracts.tensors import Sample
 from npucore.data.dataset import open_dataset
-from npucore.data.feed import Feed, PreparedInput
+from npucore.data.feed import Feed
 from npucore.data.made_up import made_up_sample
 from npucore.data.source import Picture
 from npucore.data.spec import DataSpec
-from npucore.host.prefetch import prefetched
-from npucore.runtime.loaded_bundle import AHEAD
-from npucore.runtime.locate import Locator, feed_of
-from npucore.runtime.sessions import open_session
+from npucore.runtime.loaded_bundle import Frame, LoadedBundle
+from npucore.runtime.locate import Locator
+from npucore.runtime.open import feed_of
+from npucore.runtime.sessions import CheckedSession
 from npucore.runtime.step_times import NETWORK, step_reports
-from npucore.runtime.streaming import Inference, stream, with_result_names
-from npucore.runtime.timing import measure
-from npucore.runtime.workers.session_checks import checked_outputs, require_as_named
 from npucore.vision.pipeline import Pipeline, Stopwatch
-
-_Frame = Mapping[str, Array | Picture]
 
 
 class BenchServer:
-    def load(self, path: str, options: dict[str, Any], on: ExecutedOn | None) -> dict[str, Any]:
-        locator = Locator(None, options, on)
-        _drop_from_memory(Path(path))
-        cold = self._open(locator, Path(path))
-        self._execution = execution = self._session.describe()
-        require_as_named(execution, on)
-        facts = execution.model_dump(include={"executed_on", "processor"})
-        if execution.is_real:
+    """A bench server loads one bundle with `load`, and then times it with `time`."""
+
+    def load(self, path: Path, options: dict[str, Any], execute_on: ExecutedOn | None) -> None:
+        """Load the bundle from the disk, and then again from the system's file cache."""
+        locator = Locator(options=options, execute_on=execute_on)
+        _evict_from_file_cache(path)
+        self._path = path
+        self._cold_load_ms = _milliseconds(lambda: self._open(locator))
+        if self._session.execution.is_real:
             self._session.close()
-            facts |= {"cold_load_ms": cold, "cached_load_ms": self._open(locator, Path(path))}
+            self._cached_load_ms = _milliseconds(lambda: self._open(locator))
         atexit.register(self._session.close)
-        return facts | {"executor": execution.description}
 
-    def time(self, data: dict[str, Any] | None, warmup: int, runs: int) -> dict[str, Any]:
-        execution, manifest = self._execution, self._manifest
+    def time(self, data: DataSpec | None, warmup: int, runs: int) -> Benchmark:
+        """Return the times of the network, of one frame at a time, and of a stream."""
+        execution = self._session.execution
+        untimed = Benchmark(
+            bundle=self._path,
+            executed_on=execution.executed_on,
+            processor=execution.processor,
+            executor=execution.description,
+        )
+        warnings = list(execution.warnings)
         if not execution.is_real:
-            why = f"The wall time of {execution.description} says nothing about the target."
-            return {"latency": manifest.estimate, "warnings": (*execution.warnings, why)}
-        frames = self._read(data)
-        first = next(self._pieces(frames, 1, Stopwatch())).inputs
-        if isinstance(self._session, Profiler):
-            latency = self._session.profile(first, warmup, runs).latency
-        else:
-            latency = measure(partial(self._session.time, first), warmup, runs)
-        self._one_by_one(frames, warmup, Stopwatch())
+            warnings.append(
+                f"The wall time of {execution.description} says nothing about the target."
+            )
+            return updated(untimed, latency=self._manifest.estimate, warnings=warnings)
+        first_input, frames = self._read(data)
+        latency = self._session.profile(first_input, warmup, runs).latency
+        warnings += latency.warnings
+        if data is None:
+            warnings.append("Only the network was timed, on made-up values. Give --input.")
+
+        def repeated(count: int) -> Iterator[Frame]:
+            return islice(cycle(frames), count)
+
+        self._time_each(repeated(warmup), Stopwatch())
         watch = Stopwatch()
-        milliseconds, inferences = self._one_by_one(frames, runs, watch)
-        start = time.perf_counter()
-        for _ in self._run(prefetched(self._pieces(frames, runs, Stopwatch()), AHEAD), Stopwatch()):
-            pass
-        seconds = time.perf_counter() - start
-        pipeline = self._feed.pipeline
-        untimed = ["Only the network was timed, on made-up values. Give --input."] * (data is None)
-        return {
-            "latency": latency,
-            "frame": Latency.from_runs(milliseconds, 0).model_copy(update={"warmup_runs": warmup}),
-            "frames_per_second": runs / seconds,
-            "steps": step_reports(pipeline, watch, manifest, execution.processor, runs, inferences),
-            "warnings": (*execution.warnings, *latency.warnings, *untimed),
-        }
+        frame_ms = self._time_each(repeated(runs), watch)
+        steps = step_reports(
+            self._feed.pipeline, watch, self._manifest, execution.processor, runs, self._inferences
+        )
+        results = self._loaded(Stopwatch()).stream(repeated(runs))
+        stream_ms = _milliseconds(lambda: sum(1 for _ in results))
+        return updated(
+            untimed,
+            cold_load_ms=self._cold_load_ms,
+            cached_load_ms=self._cached_load_ms,
+            latency=latency,
+            frame=updated(Latency.from_runs(frame_ms, 0), warmup_runs=warmup),
+            frames_per_second=1000 * runs / stream_ms,
+            steps=steps,
+            warnings=warnings,
+        )
 
-    def _open(self, locator: Locator, path: Path) -> float:
-        start = time.perf_counter()
-        job, bundle = locator.find(path)
-        self._session = open_session(job.plugins.runtime(job.row), bundle)
-        self._manifest, self._feed = bundle.manifest, feed_of(bundle.manifest)
-        return 1000 * (time.perf_counter() - start)
+    def _open(self, locator: Locator) -> None:
+        deployment = locator.find(self._path)
+        self._manifest = deployment.bundle.manifest
+        self._feed = feed_of(self._manifest)
+        self._session = CheckedSession(deployment)
 
-    def _read(self, data: dict[str, Any] | None) -> Sequence[_Frame]:
-        """Arrays are read now. Images stay files, since decoding is a step."""
-        self._layout = "model"
+    def _read(self, data: DataSpec | None) -> tuple[Sample, Sequence[Frame]]:
+        """Return the network's first input, and the frames. Decoding an image is a timed step."""
         if data is None:
             self._feed = Feed(Pipeline(), self._feed.inputs, self._feed.network_inputs)
-            return [made_up_sample(self._feed.inputs)]
-        dataset = open_dataset(DataSpec.model_validate(data), self._feed, key="", scratch=Path())
-        self._layout = dataset.layout
-        return list(dataset.source.read(dataset.indices))
+            sample = made_up_sample(self._feed.inputs)
+            return sample, [sample]
+        dataset = open_dataset(data, self._feed, key="", scratch=Path())
+        frames = list(dataset.source.read(dataset.indices))
+        has_images = any(isinstance(value, Picture) for value in frames[0].values())
+        return next(iter(dataset)), frames if has_images else list(dataset)
 
-    def _pieces(
-        self, frames: Sequence[_Frame], count: int, watch: Stopwatch
-    ) -> Iterator[PreparedInput]:
-        for frame in islice(cycle(frames), count):
-            yield from self._feed.prepare(frame, "input", "", self._layout, watch)
-
-    def _run(self, pieces: Iterable[PreparedInput], watch: Stopwatch) -> Iterator[Inference]:
+    def _loaded(self, watch: Stopwatch) -> LoadedBundle:
         def infer(sample: Sample) -> Sample:
-            return checked_outputs(self._session.run([sample])[0], self._manifest.outputs)
+            self._inferences += 1
+            return watch.call(NETWORK, lambda: self._session.run([sample])[0])
 
-        timed = partial(map, partial(watch.call, NETWORK, infer))
-        named = with_result_names(timed, self._manifest.result_names)
-        return stream(pieces, named, self._feed.pipeline, watch)
+        self._inferences = 0
+        manifest = self._manifest
+        return LoadedBundle(
+            "input",
+            infer,
+            self._session.execution,
+            self._feed,
+            manifest.outputs,
+            manifest.result_names,
+            watch=watch,
+        )
 
-    def _one_by_one(
-        self, frames: Sequence[_Frame], count: int, watch: Stopwatch
-    ) -> tuple[list[float], int]:
-        """The milliseconds of each frame, and how many inferences they took."""
-        milliseconds, inferences, start = [], 0, time.perf_counter()
-        for done in self._run(self._pieces(frames, count, watch), watch):
-            inferences += 1
-            if done.results is not None:
-                milliseconds.append(1000 * ((now := time.perf_counter()) - start))
-                start = now
-        return milliseconds, inferences
+    def _time_each(self, frames: Iterator[Frame], watch: Stopwatch) -> list[float]:
+        model = self._loaded(watch)
+        return [_milliseconds(model.process, frame) for frame in frames]
 
 
-def _drop_from_memory(folder: Path) -> None:
+def _milliseconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return 1000 * (time.perf_counter() - start)
+
+
+def _evict_from_file_cache(folder: Path) -> None:
     """Ask the system to forget the files, so that they come from the disk. Only Linux can."""
-    for path in folder.rglob("*") if hasattr(os, "posix_fadvise") else ():
+    if not hasattr(os, "posix_fadvise"):
+        return
+    for path in folder.rglob("*"):
         with suppress(OSError), path.open("rb") as file:
             os.fsync(file.fileno())  # Pages that are not yet written would stay.
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

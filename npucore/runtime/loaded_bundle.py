@@ -1,7 +1,8 @@
-"""A model that stays loaded, as an application calls it."""
+"""This module has the object that an application calls: a model that stays loaded."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -15,17 +16,26 @@ from npucore.data.conform import conform
 from npucore.data.feed import Feed, PreparedInput
 from npucore.data.source import Picture
 from npucore.host.prefetch import prefetched
-from npucore.runtime.streaming import stream, with_result_names
-from npucore.runtime.workers.session_checks import checked_outputs
+from npucore.runtime.streaming import results_of, stream
 from npucore.vision.pipeline import Stopwatch
 
 Frame: TypeAlias = str | PathLike[str] | Array | Mapping[str, object]
 """An image file, uint8 RGB [height, width, 3], a raw frame, or arrays by input name."""
 
-AHEAD = 2
-
 
 class LoadedBundle:
+    """A loaded bundle runs its model in this process until it is closed.
+
+    Get one from `open_bundle`, and use it in a `with` block.
+    """
+
+    inputs: tuple[TensorSpec, ...]
+    """The name, type and shape of each array that `run` takes."""
+    outputs: tuple[TensorSpec, ...]
+    """The name, type and shape of each array that `run` returns."""
+    execution: Execution
+    """What runs the model: a device, this host, a vendor's simulator or our emulator."""
+
     def __init__(
         self,
         title: str,
@@ -35,42 +45,48 @@ class LoadedBundle:
         outputs: tuple[TensorSpec, ...],
         result_names: tuple[str, ...] = (),
         close: Callable[[], None] = lambda: None,
+        watch: Stopwatch | None = None,
     ) -> None:
-        self._infer, self._feed, self._close = infer, feed, close
-        self._title, self._result_names = title, result_names
-        self._is_closed = False
         self.inputs = tuple(feed.inputs)
         self.outputs = outputs
         self.execution = execution
+        self._title = title
+        self._infer = infer
+        self._feed = feed
+        self._result_names = result_names
+        self._close = close
+        self._watch = watch or Stopwatch()
+        self._is_closed = False
 
     def run(self, inputs: Mapping[str, object]) -> Sample:
-        """One inference: arrays by input name in, arrays by output name out."""
-        return self._checked(conform(inputs, self.inputs, where=self._title, key=""))
+        """Return the model's outputs by name for one set of inputs, without any host steps."""
+        return self._infer_if_open(conform(inputs, self.inputs, where=self._title, key=""))
 
     def process(self, frame: Frame) -> Sample:
-        """The whole pipeline, on one frame."""
-        return next(self._results(self._pieces(frame, "frame")))
+        """Return the results of the whole pipeline for one frame."""
+        return next(self._results(self._prepare(frame, "frame")))
 
-    def stream(self, frames: Iterable[Frame], *, ahead: int = AHEAD) -> Iterator[Sample]:
-        """What `process` gives for each frame, in order, while a thread prepares those to come.
+    def stream(self, frames: Iterable[Frame], *, ahead: int = 2) -> Iterator[Sample]:
+        """Yield what `process` gives for each frame, while a thread prepares the next ones.
 
         At most `ahead` inputs wait. A frame that fails raises when its turn comes.
         """
         if ahead < 1 or isinstance(frames, str | PathLike | Mapping):
             raise InputError("stream takes an iterable of frames, and `ahead` of 1 or more.")
-        pieces = (
-            piece
-            for position, frame in enumerate(frames)
-            for piece in self._pieces(_own_copy(frame), f"frame {position}")
-        )
+
+        def prepared_frames() -> Iterator[PreparedInput]:
+            for position, frame in enumerate(frames):
+                # A camera refills its buffer for the next frame while this one still waits.
+                yield from self._prepare(frame, f"frame {position}", as_array=np.array)
 
         def results() -> Iterator[Sample]:
-            with closing(prefetched(pieces, ahead)) as prepared:
+            with closing(prefetched(prepared_frames(), ahead)) as prepared:
                 yield from self._results(prepared)
 
         return results()
 
     def close(self) -> None:
+        """Unload the model. Closing it again does nothing."""
         if not self._is_closed:
             self._is_closed = True
             self._close()
@@ -81,34 +97,33 @@ class LoadedBundle:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _checked(self, sample: Sample) -> Sample:
+    def _infer_if_open(self, sample: Sample) -> Sample:
         if self._is_closed:  # A vendor's library would crash on what it has freed.
             raise InputError(f"{self._title}: it is closed. Use it inside its `with` block.")
-        return checked_outputs(self._infer(sample), self.outputs)
+        return self._infer(sample)
 
-    def _pieces(self, frame: Frame, where: str) -> Iterator[PreparedInput]:
-        first = self.inputs[0].name
+    def _prepare(
+        self, frame: Frame, where: str, as_array: Callable[[object], Array] = np.asarray
+    ) -> Iterator[PreparedInput]:
+        first_input = self.inputs[0].name
         sample: dict[str, Array | Picture]
         if isinstance(frame, Mapping):
-            sample = {name: np.asarray(array) for name, array in frame.items()}
+            sample = {
+                name: value if isinstance(value, Picture) else as_array(value)
+                for name, value in frame.items()
+            }
         elif isinstance(frame, np.ndarray):
-            sample = {first: Picture(frame)}
+            sample = {first_input: Picture(as_array(frame))}
         elif isinstance(frame, str | PathLike):
-            sample, where = {first: Picture(Path(frame))}, str(frame)
+            sample = {first_input: Picture(Path(frame))}
+            where = str(frame)
         else:
             raise InputError(
                 f"{where}: is {type(frame).__name__}. Give a file, an array, or arrays by name."
             )
-        return self._feed.prepare(sample, where, "", "model", Stopwatch())
+        return self._feed.prepare(sample, where, "", "model", self._watch)
 
-    def _results(self, pieces: Iterable[PreparedInput]) -> Iterator[Sample]:
-        infer = with_result_names(lambda samples: map(self._checked, samples), self._result_names)
-        done = stream(pieces, infer, self._feed.pipeline, Stopwatch())
-        return (each.results for each in done if each.results is not None)
-
-
-def _own_copy(frame: Frame) -> Frame:
-    """A camera refills its buffer for the next frame, while this one still waits."""
-    if isinstance(frame, Mapping):
-        return {name: np.array(array) for name, array in frame.items()}
-    return frame.copy() if isinstance(frame, np.ndarray) else frame
+    def _results(self, prepared: Iterable[PreparedInput]) -> Iterator[Sample]:
+        infer = partial(map, self._infer_if_open)
+        pipeline = self._feed.pipeline
+        return results_of(stream(prepared, infer, pipeline, self._result_names, self._watch))

@@ -1,148 +1,117 @@
-"""Finds the bundle behind what a user names: a bundle, an index of them, or a vendor's file."""
+"""This module finds the bundle behind a path: a bundle, an index of them, or a vendor's file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from npucore.building.compile import Bundler
-from npucore.commands.inspect import inspect
-from npucore.config.rows.extensions import Extensions
 from npucore.config.rows.plugins import Plugins
-from npucore.config.rows.recipes import named
-from npucore.config.rows.resolve import ResolvedRow
-from npucore.config.single import DEFAULT_TIMEOUT_S
+from npucore.config.rows.recipes import valid_name
+from npucore.config.rows.row import ResolvedRow, make_row
 from npucore.contracts.artifacts import ExecutedOn
-from npucore.contracts.backend import Row
-from npucore.contracts.bundle import INDEX, MANIFEST, Bundle, Index, Manifest
-from npucore.contracts.errors import InputError, UnavailableError, listed, unknown_name
+from npucore.contracts.bundle import INDEX, MANIFEST, Index, Manifest
+from npucore.contracts.errors import InputError, UnavailableError, listed
 from npucore.contracts.recipe import Recipe
-from npucore.contracts.results import Inspection
-from npucore.contracts.settings import Settings, explain
-from npucore.data.feed import Feed
-from npucore.discovery.registry import BACKENDS, code_digest, installed
+from npucore.discovery.registry import BACKENDS, installed
 from npucore.host.bundles import read_bundle
-from npucore.host.cache import Cache
-from npucore.host.digests import digest, file_digest
-from npucore.host.progress import Progress
-from npucore.runtime.workers.client import Workers
-from npucore.vision.pipeline import Pipeline
-
-_FOUND = "inspection.json"
+from npucore.runtime.sessions import Deployment
 
 
+@dataclass(frozen=True)
 class Locator:
-    """Holds what the user chose at run time, which is laid over what the bundle was built with."""
+    """A locator holds what the user chose at run time, which overrides what a bundle stores."""
 
-    def __init__(
-        self,
-        target: str | None,
-        options: Mapping[str, Any] | None,
-        execute_on: ExecutedOn | None,
-        timeout: float | None = None,
-        base: Path = Path(),
-    ) -> None:
-        self._target, self._base = target, base
-        self._options = dict(options or {})
-        self._execute_on = execute_on
-        self._timeout = timeout or DEFAULT_TIMEOUT_S
+    target: str | None = None
+    options: Mapping[str, Any] | None = None
+    execute_on: ExecutedOn | None = None
+    timeout: float | None = None
+    base: Path = Path()
+    """The folder at which relative paths in `options` start."""
 
-    def find(self, path: Path) -> tuple[ResolvedRow, Bundle]:
+    def find(self, path: Path) -> Deployment:
+        """Return the bundle with its row, which is validated as one in a config is.
+
+        A vendor's file is first inspected in a worker, and wrapped in a bundle in the cache.
+        """
         if path.is_file():
-            return self._adopt(path)
+            return self._wrap_vendor_file(path)
         if (path / INDEX).is_file() and not (path / MANIFEST).exists():
-            path = self._pick(path)
+            path = self._pick_from_index(path)
         bundle = read_bundle(path)
         manifest = bundle.manifest
-        plugins = _plugins(manifest.backend, manifest.extensions, path)
-        job = self._job(
-            manifest.backend, plugins, manifest.target, manifest.options, manifest.quantization
+        row = self._row(
+            _plugins(manifest.backend, manifest.extensions, path),
+            manifest.target,
+            manifest.options,
+            manifest.quantization,
+            is_precompiled=manifest.compiled.placement is None,
         )
-        return job, bundle
+        self._require_fits_target(row, path)
+        return Deployment(row, bundle)
 
-    def _adopt(self, file: Path) -> tuple[ResolvedRow, Bundle]:
-        """A bundle in the cache that has the file's own names and layouts, and float values."""
-        cache, content = Cache(), digest(file_digest(file), file.suffix, code_digest("npucore"))
-        entry = cache.fetch("inspected", content, lambda to: inspect(file).write(to / _FOUND))
-        found = Inspection.read(entry.path / _FOUND)
-        if found.backend is None:
-            raise InputError(
-                f"{file}: not a bundle or a compiled model. Use `npucore build` first."
-            )
-        plugins = _plugins(found.backend, {}, file)
-        target = self._target or found.target or plugins.backend.default_target
-        if target is not None:
-            target = named(
-                "target", target, list(plugins.backend.targets(self._validated(plugins, {})))
-            )
-        job = self._job(found.backend, plugins, target, {}, Recipe())
-        inputs, outputs = (
-            [
-                s.model_copy(update={"dtype": "float32"}) if s.name in found.encodings else s
-                for s in specs
-            ]
-            for specs in (found.inputs, found.outputs)
-        )
+    def _wrap_vendor_file(self, path: Path) -> Deployment:
+        from npucore.runtime.precompiled import VendorFile  # It needs workers and the cache.
 
-        def produce(folder: Path) -> None:
-            bundler = Bundler(job, {}, Pipeline(), Workers(folder.parent), Progress(enabled=False))
-            bundler.adopt(file.absolute(), inputs, outputs, folder)
+        file = VendorFile(path)
+        plugins = _plugins(str(file.inspection.backend), {}, path)
+        target = self.target or file.inspection.target
+        row = self._row(plugins, target, {}, Recipe(), is_precompiled=True)
+        return Deployment(row, file.bundle_for(row))
 
-        key = digest(content, target, job.row.options.model_dump(mode="json"), plugins.code_digests)
-        folder = cache.fetch("adopted", key, produce).path
-        return job, Bundle(folder, Manifest.read(folder / MANIFEST))
-
-    def _pick(self, folder: Path) -> Path:
+    def _pick_from_index(self, folder: Path) -> Path:
         entries = Index.read(folder / INDEX).bundles
-        rows = [(entry.backend, entry.target) for entry in entries]
-        if len({backend for backend, _ in rows}) != 1 or len(set(rows)) < len(rows):
+        by_target = {entry.target: folder / Path(entry.bundle).name for entry in entries}
+        if len({entry.backend for entry in entries}) != 1 or len(by_target) < len(entries):
             choices = listed(entry.bundle for entry in entries) or "none"
             raise InputError(
                 f"{folder}: the target alone does not tell its bundles apart: {choices}."
             )
-        by_target = {entry.target: folder / Path(entry.bundle).name for entry in entries}
         plugins = _plugins(entries[0].backend, {}, folder)
         stored = Manifest.read(by_target[entries[0].target] / MANIFEST).options
-        device = self._target and self._target.strip()
-        return by_target[
-            plugins.backend.pick(list(by_target), device, self._validated(plugins, stored))
-        ]
+        options = plugins.parse_options({**stored, **(self.options or {})}, self.base)
+        return by_target[self._pick(plugins, list(by_target), options)]
 
-    def _job(
+    def _pick(self, plugins: Plugins, built: Sequence[str], options: Any) -> str:
+        device = self.target.strip() if self.target else None
+        if device:
+            # A backend may know more names for a device than those of its targets.
+            with suppress(InputError):
+                device = valid_name("target", device, plugins.backend.targets(options))
+        return plugins.backend.pick(built, device, options)
+
+    def _require_fits_target(self, row: ResolvedRow, path: Path) -> None:
+        if not self.target:
+            return
+        if row.target is None:
+            raise InputError(f'{path} has no target, so it is not for "{self.target}". Name none.')
+        try:
+            self._pick(row.plugins, [row.target], row.options)
+        except InputError:
+            target = valid_name("target", self.target, row.plugins.backend.targets(row.options))
+            raise InputError(
+                f"{path} is for {row.target}, not {target}. Build it for that one, or name none."
+            ) from None
+
+    def _row(
         self,
-        backend: str,
         plugins: Plugins,
         target: str | None,
-        stored: Mapping[str, Any],
+        stored_options: Mapping[str, Any],
         recipe: Recipe,
+        *,
+        is_precompiled: bool,
     ) -> ResolvedRow:
-        if self._execute_on not in {None, *plugins.backend.executes_on}:
-            raise InputError(
-                unknown_name("execute_on", self._execute_on, plugins.backend.executes_on)
-            )
-        options = self._validated(plugins, stored)
-        row = Row(
-            backend=backend,
+        row = make_row(
+            plugins,
             target=target,
-            options=options,
+            options={**stored_options, **(self.options or {})},
             recipe=recipe,
-            execute_on=self._execute_on,
+            execute_on=self.execute_on,
+            is_precompiled=is_precompiled,
+            base=self.base,
         )
-        return ResolvedRow(backend, row, plugins, timeout=self._timeout)
-
-    def _validated(self, plugins: Plugins, stored: Mapping[str, Any]) -> Settings:
-        try:
-            return plugins.backend.options.model_validate(
-                {**stored, **self._options}, context={"base": self._base}
-            )
-        except ValidationError as error:
-            raise InputError(explain(error, under="options")) from None
-
-
-def feed_of(manifest: Manifest) -> Feed:
-    pipeline = Pipeline.parse(manifest.pipeline, Extensions(manifest.extensions).operators(), None)
-    return Feed(pipeline, manifest.inputs, manifest.network_inputs)
+        return replace(row, timeout=self.timeout or row.timeout)
 
 
 def _plugins(backend: str, extensions: Mapping[str, Any], path: Path) -> Plugins:

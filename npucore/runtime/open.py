@@ -1,18 +1,18 @@
-"""A bundle inside an application's own process."""
+"""This module loads a bundle into an application's own process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from npucore.config.rows.resolve import ResolvedRow
-from npucore.contracts.artifacts import ExecutedOn, Execution
-from npucore.contracts.bundle import Bundle, Manifest
-from npucore.contracts.tensors import Sample
+from npucore.config.rows.extensions import Extensions
+from npucore.contracts.artifacts import ExecutedOn
+from npucore.contracts.bundle import Manifest
+from npucore.data.feed import Feed
 from npucore.runtime.loaded_bundle import LoadedBundle
-from npucore.runtime.locate import Locator, feed_of
-from npucore.runtime.sessions import open_session
-from npucore.runtime.workers.session_checks import require_as_named
+from npucore.runtime.locate import Locator
+from npucore.runtime.sessions import CheckedSession, Deployment
+from npucore.vision.pipeline import Pipeline
 
 
 def open_bundle(
@@ -22,34 +22,32 @@ def open_bundle(
     options: Mapping[str, Any] | None = None,
     execute_on: ExecutedOn | None = None,
 ) -> LoadedBundle:
-    """Load a bundle or a vendor's file here, without a worker. A crash is then the caller's.
+    """Load a bundle or a vendor's file into this process, and return it ready to run.
 
     If `path` holds an index, this takes the bundle for `target`, or for the attached device.
+    `options` override the bundle's own, and are checked as those in a config are. There is no
+    worker, so a crash in a vendor's library ends the caller.
     """
-    return load_here(*Locator(target, options, execute_on).find(Path(path)), str(path))
+    return load_here(Locator(target, options, execute_on).find(Path(path)), str(path))
 
 
-def load_here(job: ResolvedRow, bundle: Bundle, title: str) -> LoadedBundle:
-    session = open_session(job.plugins.runtime(job.row), bundle)
-    try:
-        execution = session.describe()
-        require_as_named(execution, job.row.execute_on)
-        return wrap(
-            title, bundle.manifest, lambda one: session.run([one])[0], execution, session.close
-        )
-    except BaseException:
-        session.close()
-        raise
-
-
-def wrap(
-    title: str,
-    manifest: Manifest,
-    infer: Callable[[Sample], Sample],
-    execution: Execution,
-    close: Callable[[], None] = lambda: None,
-) -> LoadedBundle:
+def load_here(deployment: Deployment, title: str) -> LoadedBundle:
+    """Return the bundle loaded into this process. Messages call it `title`."""
+    manifest = deployment.bundle.manifest
     feed = feed_of(manifest)
+    session = CheckedSession(deployment)
     return LoadedBundle(
-        title, infer, execution, feed, manifest.outputs, manifest.result_names, close
+        title,
+        lambda sample: session.run([sample])[0],
+        session.execution,
+        feed,
+        manifest.outputs,
+        manifest.result_names,
+        session.close,
     )
+
+
+def feed_of(manifest: Manifest) -> Feed:
+    """Return what prepares the inputs of a bundle, with the pipeline that it stores."""
+    pipeline = Pipeline.parse(manifest.pipeline, Extensions(manifest.extensions).operators(), None)
+    return Feed(pipeline, manifest.inputs, manifest.network_inputs)

@@ -1,77 +1,98 @@
-"""Opens a bundle's session. A split bundle becomes a chain of them."""
+"""This module opens a bundle's session, and holds it to the contract, whoever wrote it."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import dataclass
 
-from npucore.contracts.artifacts import Execution, Profile
-from npucore.contracts.bundle import MANIFEST, Bundle, Manifest, Part
-from npucore.contracts.sessions import time_runs
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import Profile
+from npucore.contracts.bundle import MANIFEST, Bundle, Manifest
+from npucore.contracts.errors import BackendError, listed
 from npucore.contracts.stages import Profiler, Runtime, Session
-from npucore.contracts.tensors import Sample
+from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.graph.sessions import ON_THIS_CPU, OnnxSession, cpu_session
-from npucore.runtime.timing import measure, sum_of_parts
+from npucore.runtime.split_session import PartSession, SplitSession
+from npucore.runtime.timing import profile_session
 
 
-def open_session(runtime: Runtime, bundle: Bundle) -> Session:
-    return _Chain(runtime, bundle) if bundle.manifest.parts else runtime.open(bundle)
+@dataclass(frozen=True)
+class Deployment:
+    """A deployment is a bundle together with the row that runs it."""
+
+    row: ResolvedRow
+    bundle: Bundle
 
 
-class _Chain:
-    def __init__(self, runtime: Runtime, bundle: Bundle) -> None:
-        self._outputs = [spec.name for spec in bundle.manifest.outputs]
-        self._links: list[tuple[Part, Session]] = []
-        with ExitStack() as opened:
-            for part in bundle.manifest.parts:
-                path = bundle.path / part.path
-                session: Session = (
-                    OnnxSession(cpu_session(path), ON_THIS_CPU)
-                    if part.on_cpu
-                    else runtime.open(Bundle(path, Manifest.read(path / MANIFEST)))
-                )
-                opened.callback(session.close)
-                self._links.append((part, session))
-            self._opened = opened.pop_all()
+class CheckedSession:
+    """A checked session runs where the user asked, and gives the outputs that its manifest has."""
 
-    def describe(self) -> Execution:
-        first = next(session.describe() for part, session in self._links if not part.on_cpu)
-        description = f"{first.description}; the rest by ONNX Runtime on this host's CPU"
-        return first.model_copy(update={"description": description})
+    def __init__(self, deployment: Deployment) -> None:
+        self._outputs = deployment.bundle.manifest.outputs
+        self._session = open_unchecked(deployment.row.runtime(), deployment.bundle)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.execution = self._session.describe()
+            asked, chosen = deployment.row.execute_on, self.execution.executed_on
+            if asked not in {None, chosen}:
+                raise BackendError(f"asked to execute on {asked}, but it chose {chosen}.")
+            on_failure.pop_all()
 
-    def run(self, samples: Sequence[Sample]) -> Sequence[Sample]:
-        return [{name: known[name] for name in self._outputs} for known in self._tensors(samples)]
+    def run(self, samples: Sequence[Sample]) -> list[Sample]:
+        """Return the outputs of each sample, or raise BackendError if they do not fit."""
+        results = self._session.run(samples)
+        if len(results) != len(samples):
+            raise BackendError(
+                f"the backend gave {len(results)} results for {len(samples)} samples."
+            )
+        return [checked_outputs(outputs, self._outputs) for outputs in results]
 
-    def time(self, sample: Sample, runs: int) -> Sequence[float]:
-        return time_runs(lambda: self.run([sample]), runs)
+    @property
+    def has_profiler(self) -> bool:
+        """Return True if the session measures its latency itself."""
+        return isinstance(self._session, Profiler)
+
+    def time(self, sample: Sample, runs: int) -> list[float]:
+        """Return the milliseconds of each of `runs` inferences."""
+        return [float(milliseconds) for milliseconds in self._session.time(sample, runs)]
 
     def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
-        if self.describe().executed_on == "host":
-            return Profile(latency=measure(partial(self.time, sample), warmup, runs))
-        # The CPU's parts ran here, and their time says nothing about the device's CPU.
-        (known,) = self._tensors([sample])
-        profiles = []
-        for part, session in self._links:
-            inputs = {name: known[name] for name in part.inputs}
-            if isinstance(session, Profiler):
-                profiles.append(session.profile(inputs, warmup, runs))
-            elif not part.on_cpu:
-                profiles.append(
-                    Profile(latency=measure(partial(session.time, inputs), warmup, runs))
-                )
-        return Profile(
-            latency=sum_of_parts([profile.latency for profile in profiles]),
-            layers=tuple(layer for profile in profiles for layer in profile.layers),
-        )
+        """Return the latency, with the time of each layer if the vendor's profiler gives it."""
+        return profile_session(self._session, sample, warmup, runs)
 
     def close(self) -> None:
-        self._opened.close()
+        """Unload the model."""
+        self._session.close()
 
-    def _tensors(self, samples: Sequence[Sample]) -> Sequence[Sample]:
-        tensors = [dict(sample) for sample in samples]
-        for part, session in self._links:
-            results = session.run(
-                [{name: known[name] for name in part.inputs} for known in tensors]
+
+def open_unchecked(runtime: Runtime, bundle: Bundle) -> Session:
+    """Return the runtime's own session, or for a split bundle one that runs each part in turn."""
+    if not bundle.manifest.parts:
+        return runtime.open(bundle)
+    parts = []
+    with ExitStack() as on_failure:
+        for part in bundle.manifest.parts:
+            path = bundle.path / part.path
+            if part.on_cpu:
+                session: Session = OnnxSession(cpu_session(path), ON_THIS_CPU)
+            else:
+                session = runtime.open(Bundle(path, Manifest.read(path / MANIFEST)))
+            on_failure.callback(session.close)
+            parts.append(PartSession(session, part.inputs, part.on_cpu))
+        on_failure.pop_all()
+    return SplitSession(parts, bundle.manifest.outputs)
+
+
+def checked_outputs(outputs: Sample, specs: Sequence[TensorSpec]) -> Sample:
+    """Return the outputs in the order of `specs`. Raise BackendError if one does not fit."""
+    for spec in specs:
+        if spec.name not in outputs:
+            raise BackendError(
+                f'the backend gave no output "{spec.name}", only: {listed(outputs)}.'
             )
-            for known, outputs in zip(tensors, results, strict=True):
-                known.update(outputs)
-        return tensors
+        array = outputs[spec.name]
+        if not spec.fits(array):
+            raise BackendError(
+                f'the backend gave output "{spec.name}" as {array.dtype} {list(array.shape)}, '
+                f"but the model has {spec}."
+            )
+    return {spec.name: outputs[spec.name] for spec in specs}

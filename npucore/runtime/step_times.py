@@ -1,4 +1,4 @@
-"""Where each step of a pipeline ran, and what it cost."""
+"""This module reports where each step of a pipeline ran, and what it cost."""
 
 import math
 
@@ -21,19 +21,21 @@ def step_reports(
     images: int,
     inferences: int,
 ) -> tuple[StepReport, ...]:
-    """For one image. The network has a time only if `watch` took it."""
+    """Return each step's cost for one image. The network has a time only if `watch` took it."""
     if not watch.seconds:
         return ()
-    after = list(pipeline.postprocess)
+    postprocess = list(pipeline.postprocess)
     if pipeline.detects:
-        after.insert(after.index("nms") + 1, TO_IMAGE)
-    specs = (*manifest.inputs, *manifest.outputs)
-    moved = sum(math.prod(n or 0 for n in s.shape) * np.dtype(s.dtype).itemsize for s in specs)
+        postprocess.insert(postprocess.index("nms") + 1, TO_IMAGE)
+    network_bytes = sum(
+        math.prod(size or 0 for size in spec.shape) * np.dtype(spec.dtype).itemsize
+        for spec in (*manifest.inputs, *manifest.outputs)
+    )
     reports = []
-    for label in ("decode", "tiling", *pipeline.preprocess, NETWORK, *after):
+    for label in ("decode", "tiling", *pipeline.preprocess, NETWORK, *postprocess):
         ms = 1000 * watch.seconds[label] / images if label in watch.seconds else None
         if label == NETWORK:
-            size = moved * inferences // images
+            size = network_bytes * inferences // images
             reports.append(StepReport(step=label, runs_on=processor, ms=ms, bytes=size))
         elif label in pipeline.fused:
             reports.append(StepReport(step=label, runs_on=processor, is_fused=True))

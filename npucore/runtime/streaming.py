@@ -1,45 +1,57 @@
-"""Data through a pipeline and a model, one inference at a time."""
+"""This module takes prepared inputs through a model and the host's postprocess steps."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from npucore.contracts.tensors import Sample
 from npucore.data.feed import PreparedInput
 from npucore.vision.pipeline import Pipeline, Stopwatch
 from npucore.vision.results import Postprocessor
 
-Infer = Callable[[Iterable[Sample]], Iterator[Sample]]
+Infer: TypeAlias = Callable[[Iterable[Sample]], Iterator[Sample]]
+"""A function that yields a model's outputs for each sample, in order."""
 
 
 @dataclass(frozen=True)
 class Inference:
-    piece: PreparedInput
+    """An inference is one call of the model, on a whole image or on one tile of it."""
+
+    input: PreparedInput
     outputs: Sample
     results: Sample | None
-    """Of the whole image, once its last tile is done."""
+    """The postprocessed results of the whole image. They come with its last tile."""
 
 
 def stream(
-    pieces: Iterable[PreparedInput], infer: Infer, pipeline: Pipeline, watch: Stopwatch
+    inputs: Iterable[PreparedInput],
+    infer: Infer,
+    pipeline: Pipeline,
+    result_names: Sequence[str] = (),
+    watch: Stopwatch | None = None,
 ) -> Iterator[Inference]:
+    """Yield each inference in order.
+
+    A fused step's outputs may have been renamed to avoid a clash with the model's own tensors.
+    `result_names` gives them the step's names again.
+    """
     waiting: deque[PreparedInput] = deque()  # A session may take several inputs before it answers.
-    finisher = Postprocessor(pipeline, watch)
+    postprocessor = Postprocessor(pipeline, watch or Stopwatch())
 
-    def inputs() -> Iterator[Sample]:
-        for piece in pieces:
-            waiting.append(piece)
-            yield piece.inputs
+    def samples() -> Iterator[Sample]:
+        for prepared in inputs:
+            waiting.append(prepared)
+            yield prepared.inputs
 
-    for outputs in infer(inputs()):
-        piece = waiting.popleft()
-        yield Inference(piece, outputs, finisher.add(outputs, piece.scene, is_last=piece.is_last))
+    for outputs in infer(samples()):
+        prepared = waiting.popleft()
+        if result_names:
+            outputs = dict(zip(result_names, outputs.values(), strict=True))
+        results = postprocessor.add(outputs, prepared.scene, is_last=prepared.is_last)
+        yield Inference(prepared, outputs, results)
 
 
-def with_result_names(infer: Infer, names: Sequence[str]) -> Infer:
-    """A fused step's outputs may have had to give way to names that the model already used."""
-    if not names:
-        return infer
-    return lambda samples: (
-        dict(zip(names, outputs.values(), strict=True)) for outputs in infer(samples)
-    )
+def results_of(inferences: Iterable[Inference]) -> Iterator[Sample]:
+    """Yield the results of each whole image."""
+    return (inference.results for inference in inferences if inference.results is not None)

@@ -1,35 +1,48 @@
-"""From timed runs to a latency."""
+"""This module turns timed runs into a latency."""
 
 import statistics
 from collections.abc import Callable, Sequence
 
-from npucore.contracts.artifacts import Latency
+from npucore.contracts.artifacts import Latency, Profile
 from npucore.contracts.errors import BackendError
+from npucore.contracts.stages import Profiler, Session
+from npucore.contracts.tensors import Sample
 
-_CALL_MS = 5000  # Long runs are asked for in pieces, so that each meets the deadline.
+_BATCH_MS = 5000  # Runs are requested in batches this long, so that each meets its deadline.
+
+
+def profile_session(session: Session, sample: Sample, warmup: int, runs: int) -> Profile:
+    """Return the vendor profiler's result if the session has one, and otherwise time it."""
+    if isinstance(session, Profiler):
+        return session.profile(sample, warmup, runs)
+    return Profile(latency=measure(lambda count: session.time(sample, count), warmup, runs))
 
 
 def measure(time_runs: Callable[[int], Sequence[float]], warmup: int, runs: int) -> Latency:
+    """Return the measured latency. `time_runs` gives the milliseconds of that many inferences."""
     times: list[float] = []
     while len(times) < warmup + runs:
-        fitting = int(_CALL_MS / max(statistics.median(times), 1e-3)) if times else 1
-        wanted = min(warmup + runs - len(times), max(fitting, 1))
-        if len(more := time_runs(wanted)) != wanted:
-            raise BackendError(f"the backend gave {len(more)} timings for {wanted} runs.")
-        times += more
+        batch_size = int(_BATCH_MS / max(statistics.median(times), 1e-3)) if times else 1
+        count = min(warmup + runs - len(times), max(batch_size, 1))
+        batch = time_runs(count)
+        if len(batch) != count:
+            raise BackendError(f"the backend gave {len(batch)} timings for {count} runs.")
+        times += batch
     return Latency.from_runs(times, warmup)
 
 
 def sum_of_parts(parts: Sequence[Latency]) -> Latency:
-    """The accelerator's share of a split model. Tails and bounds do not add up, so they go."""
+    """Return the accelerator's share of a split model's latency.
+
+    Percentiles and bounds do not add up, so they are left out.
+    """
+    warnings = dict.fromkeys(warning for part in parts for warning in part.warnings)
+    remark = "The latency leaves out the CPU's parts of the model, and the transfers."
     return parts[0].model_copy(
         update={
             **dict.fromkeys(("p90_ms", "p99_ms", "low_ms", "high_ms")),
             "p50_ms": sum(part.p50_ms for part in parts),
             "is_partial": True,
-            "warnings": (
-                *dict.fromkeys(warning for part in parts for warning in part.warnings),
-                "The latency leaves out the CPU's parts of the model, and the transfers.",
-            ),
+            "warnings": (*warnings, remark),
         }
     )

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from npucore.building.builder import Builder
 from npucore.config.rows.failures import RowError
 from npucore.contracts.errors import InputError, UnavailableError
 from npucore.contracts.stages import Profiler
@@ -62,12 +61,12 @@ def moved_bundle(rig: Rig) -> None:
 
 
 def executed_on(rig: Rig) -> None:
-    bundle, declared = rig.build(), rig.job.plugins.backend.executes_on
+    bundle, declared = rig.build(), rig.row.plugins.backend.executes_on
     for named in (None, *declared):
-        job = replace(rig.job, row=replace(rig.job.row, execute_on=named))
+        row = replace(rig.row, execute_on=named)
         try:
-            job.plugins.backend.validate(job.row)
-            with replace(rig, job=job).open(bundle) as session:
+            row.plugins.backend.validate(row.for_plugins)
+            with replace(rig, row=row).open(bundle) as session:
                 said, result = session.describe(), session.run([copied(rig.samples[0])])[0]
         except (InputError, UnavailableError):
             if named is None:
@@ -79,7 +78,7 @@ def executed_on(rig: Rig) -> None:
         if said.processor != bundle.manifest.compiled.processor:
             raise VerdictError(f"it runs on the {said.processor}, but was compiled for another.")
         claims_chip = said.processor != "cpu" and said.is_real
-        is_float = not rig.job.row.recipe.has_integers
+        is_float = not rig.row.recipe.has_integers
         if claims_chip and is_float and bundle.manifest.simulation:
             path = bundle.path / bundle.manifest.simulation
             on_cpu = (infer(cpu_session(path, optimise=o), rig.samples[0]) for o in (False, True))
@@ -110,7 +109,7 @@ def latency(rig: Rig) -> None:
 
 def truthful_check(rig: Rig) -> None:
     """What it calls supported must build and run. Without a verdict, it may fail."""
-    verdicts = Builder(rig.project, rig.job).convert().review.verdicts
+    verdicts = rig.review().verdicts
     if missing := rig.project.model.nodes.keys() - {verdict.node for verdict in verdicts}:
         raise VerdictError(f"it gives no verdict on {min(missing)}.")
     if any(verdict.status == "unsupported" and not verdict.reason for verdict in verdicts):

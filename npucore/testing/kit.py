@@ -1,17 +1,20 @@
-"""`npucore plugin test`. The checks run in a worker, so a crash is one failed check."""
+"""This module implements `npucore plugin test`. A crash in its worker is one failed check."""
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from npucore.config.rows.recipes import named
-from npucore.config.rows.resolve import InvalidRow, ResolvedRow, resolve_rows
-from npucore.config.single import load_config
+from npucore.config.rows.failures import RowError, at_stage
+from npucore.config.rows.plugins import Plugins
+from npucore.config.rows.recipes import valid_name
+from npucore.config.rows.row import ResolvedRow, make_row
 from npucore.contracts.errors import BackendError, InputError
 from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import Recipe
 from npucore.contracts.results import CheckOutcome, Conformance
+from npucore.discovery.registry import BACKENDS, installed
 from npucore.host.progress import Progress
 from npucore.host.worker import Worker
 
@@ -42,70 +45,78 @@ def plugin_test(
     progress: bool = False,
 ) -> Conformance:
     """Check that an installed backend keeps the contract. A failure is a result, not an error."""
-    chosen = [named("check", own, [*CHECKS, *_ONLY_IF_NAMED]) for own in checks or CHECKS]
-    entry = {"backend": name, "target": target, "options": dict(options or {})}
-    job = _job_of(entry)
-    if isinstance(job, InvalidRow):
-        outcomes = [CheckOutcome(check="loads", status="fail", detail=str(job.error))]
-        return Conformance(backend=job.backend, target=target, results=tuple(outcomes))
-    rules = job.plugins.backend.rules(job.row)
-    start = {
-        "row": entry | {"options": job.row.options.model_dump(mode="json", exclude_unset=True)},
-        "precisions": [
-            precision for precision in reversed(Precision) if precision in rules.precisions
-        ],
-    }
-    with tempfile.TemporaryDirectory(prefix="npucore-") as scratch, Progress(progress) as bars:
-        prober, outcomes = _Prober(Path(scratch, "worker.log"), start), []
-        try:
-            for check in chosen:
-                outcomes += prober.outcomes(check, bars)
-        finally:
-            prober.stop()
-    return Conformance(backend=job.row.backend, target=job.row.target, results=tuple(outcomes))
+    chosen = [valid_name("check", check, [*CHECKS, *_ONLY_IF_NAMED]) for check in checks or CHECKS]
+    backend = valid_name("backend", name, installed(BACKENDS))
+    try:
+        with at_stage("setup"):
+            row = _first_valid_row(Plugins(backend), target, options or {})
+    except RowError as error:
+        outcome = CheckOutcome(check="loads", status="fail", detail=str(error))
+        return Conformance(backend=backend, target=target, results=(outcome,))
+    outcomes: list[CheckOutcome] = []
+    with (
+        tempfile.TemporaryDirectory(prefix="npucore-") as scratch,
+        Progress(progress) as bars,
+        closing(_CheckRunner(row, Path(scratch, "worker.log"))) as runner,
+    ):
+        for check in chosen:
+            outcomes += runner.outcomes(check, bars)
+    return Conformance(backend=backend, target=row.target, results=tuple(outcomes))
 
 
-def _job_of(entry: Mapping[str, Any]) -> ResolvedRow | InvalidRow:
-    """At the first precision that the backend takes."""
-    faults = []
-    for precision in ("w8a8", *reversed(Precision)):
-        config = {"model": "", "backends": [entry], "quantization": {"precision": precision}}
+def _first_valid_row(
+    plugins: Plugins, target: str | None, options: Mapping[str, Any]
+) -> ResolvedRow:
+    """Return the row at the first precision that the backend takes."""
+    errors = []
+    for precision in (Precision.W8A8, *reversed(Precision)):
         try:
-            return resolve_rows(load_config(config), {})[0]
+            return make_row(
+                plugins, target=target, options=options, recipe=Recipe(precision=precision)
+            )
         except InputError as error:
-            faults.append(str(error).removeprefix("config: backends[0]: "))
-    raise InputError(faults[0])
+            errors.append(error)
+    raise errors[0]
 
 
-class _Prober:
-    def __init__(self, log: Path, start: Mapping[str, Any]) -> None:
-        self._log, self._start = log, start
-        self._open = ExitStack()
+class _CheckRunner:
+    """This class runs checks in one worker, and starts another after a crash."""
+
+    def __init__(self, row: ResolvedRow, log: Path) -> None:
+        self._row = row
+        self._log = log
+        self._cleanup = ExitStack()
         self._worker: Worker | None = None
 
     def outcomes(self, check: str, bars: Progress) -> Iterator[CheckOutcome]:
-        subjects = self._ready(is_fresh=check == "missing_sdk").call("subjects", check=check)
+        # This check hides the vendor's packages for good, so it needs a worker to itself.
+        needs_own_worker = check == "missing_sdk"
+        if needs_own_worker:
+            self.close()
+        subjects = self._running_worker().call("subjects", check=check)
         for subject in bars.track(check, subjects, len(subjects)):
-            worker = self._ready()
+            worker = self._running_worker()
             try:
                 reply = worker.call("run", check=check, subject=subject)
             except BackendError as error:
                 reply = {"status": "fail", "detail": str(error)}
-            if not worker.is_idle or check == "missing_sdk":  # That one breaks imports for good.
-                self.stop()
+            if needs_own_worker or not worker.is_idle:
+                self.close()
             if reply is not None:
                 yield CheckOutcome(check=check, subject=subject, **reply)
 
-    def stop(self) -> None:
-        self._open.close()
+    def close(self) -> None:
+        self._cleanup.close()
         self._worker = None
 
-    def _ready(self, *, is_fresh: bool = False) -> Worker:
-        if is_fresh:
-            self.stop()
+    def _running_worker(self) -> Worker:
         if self._worker is None:
-            self._worker = self._open.enter_context(
-                Worker(_SERVER, log=self._log, timeout=_TIMEOUT_S)
+            row = self._row
+            worker = Worker(_SERVER, log=self._log, timeout=_TIMEOUT_S)
+            self._worker = self._cleanup.enter_context(worker)
+            worker.call(
+                "start",
+                row={"backend": row.backend, "target": row.target, "options": row.given_options},
+                precisions=[p for p in reversed(Precision) if p in row.rules.precisions],
             )
-            self._worker.call("start", **self._start)
         return self._worker

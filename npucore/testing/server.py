@@ -91,7 +91,7 @@ class KitServer:
                 rig = stack.enter_context(self._rig(onnx_cases.specimen_of(subject)))
             except InputError:  # ONNX Runtime cannot run it, so there is no reference.
                 return False
-            if not rig.project.model.nodes or rig.job.row.recipe.has_integers:
+            if not rig.project.model.nodes or rig.row.recipe.has_integers:
                 return False
             rig.require_accurate()
         return True

@@ -16,7 +16,8 @@ from PIL import Image
 
 import npucore
 from npucore.cli import app
-from npucore.config.rows.resolve import ResolvedRow, resolve_rows
+from npucore.config.rows.resolve import resolve_rows
+from npucore.config.rows.row import ResolvedRow
 from npucore.config.single import load_config
 from npucore.vision.pipeline import OPERATORS, Pipeline
 from support.models import parse

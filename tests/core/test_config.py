@@ -23,7 +23,7 @@ def rows(tmp_path):
         path = tmp_path / "config.yaml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         loaded = load_config(path)
-        return loaded.config.model, {job.name: job.row for job in resolve_rows(loaded, {})}
+        return loaded.config.model, {row.name: row.for_plugins for row in resolve_rows(loaded, {})}
 
     return rows
 

@@ -7,9 +7,9 @@ from PIL import Image
 
 import npucore
 from npucore.analysis.diagnosis.attribution import attribute
-from npucore.analysis.diagnosis.data_checks import data_faults, profile_of
 from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import find_suspects
+from npucore.evaluation.data_checks import data_faults, summarise
 from npucore.sdk import TargetRules
 from support.models import parse, rows_of, run_onnx, samples_for, sqnr
 from support.planted import PLAIN, planted
@@ -27,12 +27,9 @@ def test_a_planted_fault_is_named_first_and_its_remedy_works(fault, kind, seed, 
     model, node = planted(seed, fault)
     (row,) = diagnosed(workspace.use(model), quantization=PLAIN)
     worst = row.culprits[0]
-    assert (worst.node, worst.kind, worst.share > 0.8, worst.clipping < 0.2) == (
-        node,
-        kind,
-        True,
-        True,
-    )
+    assert (worst.node, worst.kind) == (node, kind)
+    assert worst.share > 0.8
+    assert worst.clipping < 0.2
     assert [(alarm.cause, alarm.node) for alarm in row.alarms] == [(kind, node)]
     assert json.dumps(worst.overrides) in worst.remedy
     cured = quantized(model, workspace.path, **PLAIN, overrides=worst.overrides)
@@ -96,10 +93,8 @@ def test_brighter_evaluation_data_is_named_and_its_noise_is_clipping(workspace):
     (row,) = diagnosed(workspace)
     assert row.alarms[0].cause == "data"
     assert "outside the calibrated range" in row.alarms[0].text
-    assert (row.culprits[0].clipping > 0.9, "Calibrate on data" in row.culprits[0].remedy) == (
-        True,
-        True,
-    )
+    assert row.culprits[0].clipping > 0.9
+    assert "Calibrate on data" in row.culprits[0].remedy
     (compared,) = npucore.compare(workspace.config(), workspace.out).results
     assert row.alarms[0].text in compared.warnings
 
@@ -151,15 +146,15 @@ def photos(seed, count=40):
     ],
 )
 def test_each_fault_of_the_data_has_its_own_words(spoil, words):
-    sets = (profile_of({"x": x} for x in images) for images in (spoil(photos(0)), photos(1)))
+    sets = (summarise({"x": x} for x in images) for images in (spoil(photos(0)), photos(1)))
     (fault,) = data_faults(*sets)
-    assert words in fault
+    assert words in fault.text
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_two_draws_of_the_same_data_raise_nothing(seed):
     sets = (photos(seed, 30), photos(seed + 100, 4 + seed))
-    assert data_faults(*(profile_of({"x": x} for x in images) for images in sets)) == []
+    assert data_faults(*(summarise({"x": x} for x in images) for images in sets)) == []
 
 
 @pytest.mark.parametrize("seed", range(6))

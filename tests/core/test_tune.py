@@ -49,7 +49,7 @@ def test_a_uniform_precision_wins_where_the_backend_finds_a_mix_slower(faulty, m
         kinds = set(quantized.plan.precisions.values())
         return Latency(source="vendor_estimate", p50_ms=len(kinds) + ("fp16" in kinds)), []
 
-    monkeypatch.setattr(trials, "estimate_of", estimate)
+    monkeypatch.setattr(trials, "estimate_latency", estimate)
     (row,) = tuned(faulty, 28).results
     assert any(trial.kind == "mix" and trial.passed for trial in row.trials)
     assert (row.chosen.recipe.precision, row.chosen.recipe.overrides) == ("w8a16", {})

@@ -1,4 +1,4 @@
-"""What running the float model on evaluation samples says about the data."""
+"""This module runs the float model on evaluation samples, to find faults in the data."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,12 +9,14 @@ import onnx_ir as ir
 from npucore.contracts.errors import listed
 from npucore.contracts.plan import TensorStatistics
 from npucore.contracts.tensors import Array, Sample
+from npucore.evaluation.data_checks import DataFault
 from npucore.graph.editing import sole_reader
 from npucore.quant.observing import observe
 from npucore.quant.operands import clipping_bounds
 
-_BEYOND = 0.25  # Of the calibrated range.
-_TENSORS, _SAMPLES = 0.2, 0.1
+_MARGIN = 0.25  # A tensor may leave its calibrated range by this share of the range.
+_SHARE_OF_TENSORS = 0.2
+_SHARE_OF_SAMPLES = 0.1
 
 
 def out_of_range(
@@ -22,62 +24,76 @@ def out_of_range(
     statistics: Mapping[str, TensorStatistics],
     samples: Sequence[tuple[str, Sample]],
     scratch: Path,
-) -> list[str]:
-    """Samples that drive a fifth of the inner tensors well beyond what calibration saw."""
-    limits = {
-        value: (seen.low - margin, seen.high + margin)
-        for node in model.graph
-        for value in node.outputs
-        if (seen := statistics.get(str(value.name)))
-        and 0 < (margin := _BEYOND * (seen.high - seen.low)) < 1e3
-        and not ((reader := sole_reader(value)) and clipping_bounds(reader))
-    }
+) -> list[DataFault]:
+    """Return a fault if many samples drive many inner tensors beyond what calibration saw."""
+    limits = {}
+    for value in (value for node in model.graph for value in node.outputs):
+        seen = statistics.get(str(value.name))
+        reader = sole_reader(value)
+        if seen is None or (reader is not None and clipping_bounds(reader)):
+            continue
+        margin = _MARGIN * (seen.high - seen.low)
+        if 0 < margin < 1e3:  # A wider range is that of a mask.
+            limits[value] = seen.low - margin, seen.high + margin
 
     def is_outside(number: int, tensors: Sample) -> bool:
-        arrays = ((tensors[str(value.name)], own) for value, own in limits.items())
-        beyond = [a.size and (a.min() < low or a.max() > high) for a, (low, high) in arrays]
-        return sum(beyond) > _TENSORS * len(beyond)
+        count = 0
+        for value, (low, high) in limits.items():
+            array = tensors[str(value.name)]
+            count += bool(array.size and (array.min() < low or array.max() > high))
+        return count > _SHARE_OF_TENSORS * len(limits)
 
-    verdicts = observe(model, limits, samples, is_outside, scratch)
-    names = [Path(name).name for (name, _), bad in zip(samples, verdicts, strict=True) if bad]
-    if len(names) <= _SAMPLES * len(samples):
+    flags = observe(model, limits, samples, is_outside, scratch)
+    names = [Path(name).name for (name, _), flag in zip(samples, flags, strict=True) if flag]
+    if len(names) <= _SHARE_OF_SAMPLES * len(samples):
         return []
-    return [
+    text = (
         f"{len(names)} of {len(samples)} evaluation samples take the model outside its calibrated "
         f"ranges: {listed(names, 3)}. Add data like them to the calibration set."
-    ]
+    )
+    return [DataFault("mismatch", text)]
 
 
 def better_preprocessing(
     best_class: Callable[[Sample], int], samples: Sequence[Sample], labels: Sequence[int]
-) -> list[str]:
-    """Tries the usual slips on the float model. A slip in both sets shows in no other way."""
-    (name, first), *others = samples[0].items()
-    if others or first.ndim != 4 or first.dtype.kind != "f":
+) -> list[DataFault]:
+    """Return a fault if undoing a common mistake makes the float model clearly more accurate.
+
+    A mistake that is in both the calibration and the evaluation set shows in no other way.
+    """
+    (name, first), *other_inputs = samples[0].items()
+    if other_inputs or first.ndim != 4 or first.dtype.kind != "f":
         return []
-    axis, is_raw = 1 if first.shape[1] == 3 else 3, max(s[name].max() for s in samples) > 20
-    changes: dict[str, Callable[[Array], Array]] = {}
-    if first.shape[axis] == 3:
-        changes["its channels swapped"] = lambda x: np.flip(x, axis).copy()
-    if is_raw:
-        changes |= {
-            "it divided by 255": lambda x: x / 255,
-            "it from -1 to 1": lambda x: x / 128 - 1,
-        }
-    else:
-        changes |= {"it times 255": lambda x: x * 255, "it doubled, less 1": lambda x: 2 * x - 1}
+    images = [sample[name] for sample in samples]
 
     def hits(change: Callable[[Array], Array]) -> Array:
-        return np.equal([best_class({name: change(s[name])}) for s in samples], labels)
+        return np.equal([best_class({name: change(image)}) for image in images], labels)
 
-    now, faults = hits(np.asarray), []
-    for words, change in changes.items() if now.mean() < 0.95 else ():
-        then = hits(change)
-        won, lost = int((then & ~now).sum()), int((now & ~then).sum())
-        if won - lost > 2.5 * np.sqrt(won + lost):
+    before = hits(np.asarray)
+    if before.mean() >= 0.95:
+        return []
+    improvements = []
+    for words, change in _corrections(images).items():
+        after = hits(change)
+        won, lost = int((after & ~before).sum()), int((before & ~after).sum())
+        if won - lost > 2.5 * np.sqrt(won + lost):  # This is McNemar's test.
             text = (
-                f"The float model gets {now.mean():.0%} right, but {then.mean():.0%} with {words}. "
-                "Check preprocess against training."
+                f'Input "{name}": the float model gets {before.mean():.0%} right, but '
+                f"{after.mean():.0%} with {words}. Check preprocess against training."
             )
-            faults.append((won - lost, f'Input "{name}": {text[0].lower()}{text[1:]}'))
-    return [text for _, text in sorted(faults)[-1:]]
+            improvements.append((won - lost, text))
+    return [DataFault("preprocessing", max(improvements)[1])] if improvements else []
+
+
+def _corrections(images: Sequence[Array]) -> dict[str, Callable[[Array], Array]]:
+    channel_axis = 1 if images[0].shape[1] == 3 else 3
+    changes: dict[str, Callable[[Array], Array]] = {}
+    if images[0].shape[channel_axis] == 3:
+        changes["its channels swapped"] = lambda x: np.flip(x, channel_axis).copy()
+    if max(image.max() for image in images) > 20:
+        changes["it divided by 255"] = lambda x: x / 255
+        changes["it from -1 to 1"] = lambda x: x / 128 - 1
+    else:
+        changes["it times 255"] = lambda x: x * 255
+        changes["it doubled, less 1"] = lambda x: 2 * x - 1
+    return changes

@@ -1,6 +1,7 @@
-"""One row's quantized model, opened up: its stages, its depth and its culprits."""
+"""This module measures a row's quantization noise for each tensor, and along the graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from npucore.analysis.diagnosis.culprits import name_culprits, user_node
 from npucore.analysis.diagnosis.divergence import add_taps, tap_names
 from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import find_suspects
-from npucore.config.rows.resolve import ResolvedRow
-from npucore.contracts.artifacts import Model, Quantized
+from npucore.building.conversion import Converted
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import Quantized
 from npucore.contracts.diagnosis import Culprit, DepthPoint
+from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import Sample
 from npucore.graph.files import load_model, write_onnx
 from npucore.graph.sessions import cpu_session, infer
@@ -20,59 +23,75 @@ from npucore.project.calibration import CachedCalibration
 from npucore.quant.engine import Engine
 
 
-def quantize_for_study(
-    job: ResolvedRow, model: Model, calibration: CachedCalibration | None, folder: Path
+def quantize_for_analysis(
+    row: ResolvedRow, converted: Converted, calibration: CachedCalibration | None, folder: Path
 ) -> Quantized:
-    quantizer = job.plugins.quantizer(job.row)
+    """Return the row as one quantized graph, through which noise can be followed to the output.
+
+    The nodes that a split leaves to the CPU stay in float32, and fused steps are left out.
+    """
+    recipe, rules = row.recipe, row.rules
+    if converted.is_split and recipe.quantizer == "npucore":
+        on_cpu = dict.fromkeys(converted.cpu_nodes, Precision.FP32)
+        overrides = recipe.overrides
+        if rules.float32_runs_as_float16:
+            # The graph must tell the CPU's float32 from the target's, which is really float16.
+            rules = replace(rules, float32_runs_as_float16=False)
+            asked = {node: overrides.get(node, recipe.precision) for node in converted.whole.nodes}
+            overrides = overrides | {n: Precision.FP16 for n in asked if asked[n] == Precision.FP32}
+        recipe = recipe.model_copy(update={"overrides": overrides | on_cpu})
+    quantizer = row.plugins.quantizer(replace(row, recipe=recipe).for_plugins, rules)
     if isinstance(quantizer, Engine):
-        return quantizer.quantize(model, calibration, folder, keep_unrounded=True)
-    return quantizer.quantize(model, calibration, folder)
-
-
-def runner(model: Model, *, optimise: bool = False) -> Callable[[Sample], Sample]:
-    session = cpu_session(model.path, optimise=optimise)
-    return lambda sample: infer(session, sample)
+        return quantizer.quantize(converted.whole, calibration, folder, keep_unrounded=True)
+    return quantizer.quantize(converted.whole, calibration, folder)
 
 
 class NoiseAnalysis:
-    def __init__(
-        self, job: ResolvedRow, model: Model, quantized: Quantized, on_cpu: Sequence[str] = ()
-    ) -> None:
-        """`on_cpu` are the nodes that a split leaves in float."""
-        self.quantized, self._recipe, self.known = quantized, job.row.recipe, model.nodes
-        self.rules = job.plugins.backend.rules(job.row)
-        self.exact = quantized.unrounded or quantized.source
-        self.graph = load_model(self.exact)
-        deployed, spared = load_model(quantized.source).graph, set(on_cpu)
-        self.suspects = list(find_suspects(self.graph.graph, deployed, quantized.plan, self.rules))
-        self._guilty = [s for s in self.suspects if s.node.name not in spared]
+    """A noise analysis rounds one tensor at a time, and follows the change to the outputs."""
+
+    def __init__(self, row: ResolvedRow, converted: Converted, quantized: Quantized) -> None:
+        self.quantized = quantized
+        self.user_nodes = converted.whole.nodes
+        self.float_model = load_model(quantized.unrounded or quantized.source)
+        self._row = row
+        deployed = load_model(quantized.source).graph
+        self._tensors = list(
+            find_suspects(self.float_model.graph, deployed, quantized.plan, row.rules)
+        )
 
     @cached_property
     def _replay(self) -> Replay:
-        return Replay(self.graph, self.suspects, self.quantized.plan)
+        return Replay(self.float_model, self._tensors, self.quantized.plan)
 
     def with_rounded_weights(self, sample: Sample) -> Sample:
-        return self._replay.run(sample, self.suspects)
+        """Return the tensors that the model computes if only its weights are rounded."""
+        return self._replay.run(sample, self._tensors)
 
-    def blames(self, samples: Sequence[Sample]) -> list[NoiseContribution]:
-        return attribute(self._replay, self._guilty, samples)
+    def contributions(self, samples: Sequence[Sample]) -> list[NoiseContribution]:
+        """Return the output noise that each rounded tensor causes, the largest first."""
+        return attribute(self._replay, self._tensors, samples)
 
-    def culprits(self, samples: Sequence[Sample], shown: Sample) -> tuple[Culprit, ...]:
-        """Histograms are of the sample `shown`."""
-        tensors, plan = self._replay.run(shown), self.quantized.plan
+    def culprits(self, samples: Sequence[Sample], worst_sample: Sample) -> tuple[Culprit, ...]:
+        """Return the noisiest tensors with their remedies, and histograms on `worst_sample`."""
         return name_culprits(
-            self.blames(samples), tensors, plan, self._recipe, self.rules, self.known
+            self.contributions(samples),
+            self._replay.run(worst_sample),
+            self.quantized.plan,
+            self._row.recipe,
+            self._row.rules,
+            self.user_nodes,
         )
 
     def depth(self, samples: Sequence[Sample], scratch: Path) -> tuple[DepthPoint, ...]:
+        """Return the SQNR of each quantized activation, in the order of the graph."""
         assert self.quantized.simulation is not None
-        rounded = {s.tensor.name: s.node for s in self.suspects if s.kind == "activation"}
-        names = [
-            name for name in tap_names(self.graph.graph, self.quantized.plan) if name in rounded
-        ]
+        producers = {t.tensor.name: t.node for t in self._tensors if t.kind == "activation"}
+        tapped_names = tap_names(self.float_model.graph, self.quantized.plan)
+        names = [name for name in tapped_names if name in producers]
         tapped = add_taps(load_model(self.quantized.simulation), names)
         session = cpu_session(write_onnx(tapped, scratch / "depth.onnx")[0], optimise=False)
-        signal, noise = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0.0)
+        signal = dict.fromkeys(names, 0.0)
+        noise = dict.fromkeys(names, 0.0)
         for sample in samples:
             exact, simulated = self._replay.run(sample), infer(session, sample)
             for name in names:
@@ -80,7 +99,7 @@ class NoiseAnalysis:
                 noise[name] += squared_error(exact[name], simulated[name])
         return tuple(
             DepthPoint(
-                node=user_node(rounded[name].name, self.known),
+                node=user_node(producers[name].name, self.user_nodes),
                 sqnr_db=sqnr_db(signal[name], noise[name]),
             )
             for name in names

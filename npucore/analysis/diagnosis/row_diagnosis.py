@@ -1,231 +1,224 @@
-"""Measures one row at each stage, and gathers what its diagnosis is made of."""
+"""This module measures one row after each stage, from the float model to the backend."""
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from npucore.analysis.diagnosis.attribution import squared_error
 from npucore.analysis.diagnosis.backend_taps import find_divergence, tap_backend
-from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_study, runner
+from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_analysis
+from npucore.analysis.diagnosis.survey import Survey
 from npucore.building.builder import Builder
+from npucore.building.conversion import Converted
+from npucore.building.fusion import with_fused_steps
+from npucore.building.quantize import quantize_row
+from npucore.building.simulation import Simulation
 from npucore.config.rows.failures import RowError, at_stage
-from npucore.config.rows.resolve import ResolvedRow
-from npucore.contracts.artifacts import ExecutedOn
-from npucore.contracts.bundle import Bundle
-from npucore.contracts.diagnosis import Loss, StageName, StageResult
-from npucore.contracts.errors import BackendError
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import ExecutedOn, Model
+from npucore.contracts.diagnosis import DiagnosedRow, Loss, StageName, StageResult
+from npucore.contracts.records import updated
 from npucore.contracts.tensors import Sample
 from npucore.data.dataset import spread
-from npucore.evaluation.reference import ReferenceData
-from npucore.graph.files import load_model, write_onnx
+from npucore.evaluation.evaluate import Evaluator
+from npucore.evaluation.parallel.scheduler import running_on
+from npucore.evaluation.scoring import fused_postprocess, sorts_outputs, worst_sqnr_db
+from npucore.graph.files import write_onnx
 from npucore.graph.sessions import cpu_session, infer
-from npucore.metrics.fidelity import SQNR_LIMIT_DB, sqnr_db
-from npucore.project.calibration import CachedCalibration
+from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.project.project import Project
-from npucore.quant.emulator import Emulator
-from npucore.runtime.sessions import open_session
+from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import remote_session
-from npucore.vision import onnx_steps
 from npucore.vision.fusing import fusion_of
+from npucore.vision.pipeline import Stopwatch
+from npucore.vision.results import apply_steps
 
 _LOSSES_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """What all rows are diagnosed on. Of a tiled image, it holds the first tile."""
-
-    project: Project
-    calibration: CachedCalibration | None
-    truth: ReferenceData
-    samples: Mapping[int, tuple[str, Sample]]
-    """By position in the evaluation set, each with its name."""
-    expected: Mapping[int, Sample]
-    traced: int
-    """How many of them go through every stage."""
-
-
 class RowDiagnosis:
-    """`fields` fills as the work goes, so that a backend that fails leaves the rest standing."""
+    """A row diagnosis fills in `result` as it goes, so a backend's failure loses nothing."""
 
-    def __init__(self, evidence: Evidence, job: ResolvedRow, out: Path) -> None:
-        project = self._project = evidence.project
-        # A fused postprocess step gives other tensors than the reference.
-        self._job = replace(
-            job, fuse=tuple(s for s in job.fuse if s in project.pipeline.preprocess)
-        )
-        self._evidence, self._out = evidence, out
-        some = list(evidence.samples)
-        count = min(evidence.traced, job.samples or evidence.traced)
-        self._positions = [some[at] for at in spread(len(some), count)]
-        self._inputs = [evidence.samples[position][1] for position in self._positions]
-        self._expected = [evidence.expected[position] for position in self._positions]
-        self.fields: dict[str, Any] = {"samples": len(self._inputs), "stages": [], "warnings": []}
-        self._stage("original", self._expected, "host")
+    def __init__(self, project: Project, row: ResolvedRow, survey: Survey, count: int) -> None:
+        """Prepare to follow `count` of the survey's samples through every stage."""
+        self._project = project
+        self._survey = survey
+        self._configured_row = row
+        if sorts_outputs(project.pipeline.fusing(row.fuse)):
+            # Sorted results have no SQNR, so stages are measured before the postprocess steps.
+            row = replace(row, fuse=tuple(s for s in row.fuse if s in project.pipeline.preprocess))
+        self._row = row
+        self._pipeline = project.pipeline.fusing(row.fuse)
+        chosen = spread(len(survey.samples), min(count, row.samples or count))
+        self._samples = [survey.samples[index] for index in chosen]
+        self._network_inputs = [sample.input.inputs for sample in self._samples]
+        self._expected = self._postprocessed([sample.expected for sample in self._samples])
+        self.result = DiagnosedRow(**row.identity, samples=len(self._samples))
+        self._add_stage("original", self._expected, "host")
 
-    def run(self) -> None:
-        job, project, calibration = self._job, self._project, self._evidence.calibration
-        builder = Builder(project, job)
-        feeds, autopsy = self._feeds(), None
+    def measure_stages(self, out: Path) -> None:
+        """Measure each stage, rank the tensors, and tap the backend. A reproducer goes in `out`."""
+        project, row = self._project, self._row
+        builder = Builder(project, row)
+        feeds = self._deployed_inputs()
+        analysis = None
         with tempfile.TemporaryDirectory(dir=project.scratch) as name:
             scratch = Path(name)
-            if job.precompiled is None:
-                with at_stage("quantize"), project.progress.step(f"{job.name}: attributing"):
-                    autopsy = self._simulate(builder, feeds, scratch)
-            bundle = builder.build(calibration).bundle
-            with at_stage("run"):
-                if bundle.manifest.parts and autopsy:
-                    with closing(open_session(Emulator(), bundle)) as chain:
-                        self._stage("partitioning", chain.run(feeds), "emulator")
-                outputs = self._on_backend(bundle, feeds)
-            if autopsy is None:
-                self.fields["warnings"].append(
-                    "The encodings are in the vendor's file, so no layer can be blamed. "
+            if row.precompiled is None:
+                converted = builder.convert()
+                with at_stage("quantize"), project.progress.step(f"{row.name}: attributing"):
+                    analysis = self._simulate(converted, feeds, scratch)
+            deployment = builder.build()
+            outputs = self._run_backend(deployment, feeds)
+            if analysis is None:
+                self._warn(
+                    "The encodings are in the vendor's file, so the layers cannot be ranked. "
                     "Diagnose a row with our quantizer beside it."
                 )
-            elif bundle.manifest.parts:
-                self.fields["warnings"].append("A split model is not tapped on the backend.")
-            else:
-                self._tap(autopsy, outputs, scratch)
+            elif deployment.bundle.manifest.parts:
+                self._warn("A split model is not tapped on the backend.")
+            elif worst_sqnr_db(self._simulated, outputs) < SQNR_LIMIT_DB:
+                self._tap(analysis, outputs, scratch, out / f"{row.name}.reproducer")
 
-    def _feeds(self) -> list[Sample]:
-        """What the deployed model takes, which is pixels if it preprocesses them itself."""
-        if not self._job.fuse:
-            return self._inputs
-        pipeline, dataset = (
-            self._project.pipeline.fusing(self._job.fuse),
-            self._evidence.truth.dataset,
-        )
-        frame = fusion_of(pipeline, self._project.model.inputs).frame
-        assert frame is not None
-        return [
-            next(iter(dataset.pick([at]).feeding(pipeline, (frame,)))) for at in self._positions
-        ]
+    def apply_gates(self, evaluator: Evaluator) -> None:
+        """Evaluate the row just as `compare` does, since a few samples cannot settle a gate."""
+        deployment = Builder(self._project, self._configured_row).build()
+        evaluator.run_ahead([deployment])
+        compared = evaluator.evaluate(deployment)
+        self._warn(*compared.warnings)
+        self.result = updated(self.result, gates=compared.gates)
+
+    def _deployed_inputs(self) -> list[Sample]:
+        """Return what the deployed model takes, which is pixels if it preprocesses them itself."""
+        frame = fusion_of(self._pipeline, self._project.model.inputs).frame
+        if frame is None:
+            return self._network_inputs
+        dataset = self._survey.reference.dataset.feeding(self._pipeline, (frame,))
+        return [next(iter(dataset.pick([sample.position]))) for sample in self._samples]
 
     def _simulate(
-        self, builder: Builder, feeds: list[Sample], scratch: Path
+        self, converted: Converted, feeds: Sequence[Sample], scratch: Path
     ) -> NoiseAnalysis | None:
-        job, converted = self._job, builder.converted()
-        quantized = quantize_for_study(job, converted.whole, self._evidence.calibration, scratch)
-        exact = runner(quantized.unrounded or quantized.source)
-        self._stage("graph_rewrites", [exact(sample) for sample in self._inputs], "host")
-        if job.fuse:
-            self._inputs = self._preprocessed(feeds, scratch)
-            self._stage("fused_preprocessing", [exact(sample) for sample in self._inputs], "host")
+        row, calibration = self._row, self._project.calibration()
+        quantized = quantize_for_analysis(row, converted, calibration, scratch)
+        run_float = _runner(quantized.unrounded or quantized.source)
+        self._add_stage("graph_rewrites", self._results_of(run_float), "host")
+        if self._pipeline.fused & self._pipeline.preprocess.keys():
+            self._network_inputs = self._fused_preprocessing(feeds, scratch)
+            self._add_stage("fused_preprocessing", self._results_of(run_float), "host")
         if quantized.simulation is None:
             return None
-        on_cpu = [node for part in converted.parts if part.on_cpu for node in part.model.nodes]
-        autopsy, simulate = (
-            NoiseAnalysis(job, converted.whole, quantized, on_cpu),
-            runner(quantized.simulation),
+        analysis = NoiseAnalysis(row, converted, quantized)
+        rounded_weights = self._results_of(analysis.with_rounded_weights)
+        self._add_stage("weights_quantized", rounded_weights, "emulator")
+        run_simulation = _runner(quantized.simulation)
+        self._simulated = self._results_of(run_simulation)
+        self._add_stage("activations_quantized", self._simulated, "emulator")
+        if converted.is_split:
+            split = Simulation(quantize_row(row, converted, self._pipeline, calibration, scratch))
+            self._add_stage("partitioning", self._results_of(split.run), "emulator")
+        worst_input = self._network_inputs[_furthest(self._expected, self._simulated)]
+        self.result = updated(
+            self.result,
+            culprits=analysis.culprits(self._network_inputs, worst_input),
+            depth=analysis.depth(self._network_inputs, scratch),
         )
-        self._stage(
-            "weights_quantized", [*map(autopsy.with_rounded_weights, self._inputs)], "emulator"
-        )
-        self._simulated = [simulate(sample) for sample in self._inputs]
-        self._stage("activations_quantized", self._simulated, "emulator")
-        worst = self._inputs[_furthest(self._expected, self._simulated)]
-        self.fields |= {
-            "culprits": autopsy.culprits(self._inputs, worst),
-            "depth": autopsy.depth(self._inputs, scratch),
-            **self._losses(simulate),
-        }
-        return autopsy
+        self._rank_losses(run_simulation)
+        return analysis
 
-    def _preprocessed(self, frames: Sequence[Sample], scratch: Path) -> list[Sample]:
-        """The network's inputs, as the fused steps make them."""
-        pipeline, model = self._project.pipeline.fusing(self._job.fuse), self._project.model
-        fusion, graph = fusion_of(pipeline, model.inputs), load_model(model)
-        assert fusion.frame is not None
-        steps = {step.name: pipeline.preprocess[step.name] for step in fusion.before}
-        onnx_steps.prepend(graph, steps, fusion.frame, fusion.network_input)
-        name = fusion.network_input.name
-        graph.graph.outputs[:] = [v for node in graph.graph for v in node.outputs if v.name == name]
-        session = cpu_session(write_onnx(graph, scratch / "preprocess.onnx")[0], optimise=False)
+    def _fused_preprocessing(self, frames: Sequence[Sample], scratch: Path) -> list[Sample]:
+        """Return the network's inputs as the fused steps make them."""
+        network = self._project.model
+        model = with_fused_steps(network, self._pipeline)
+        values = (value for node in model.graph for value in node.outputs)
+        model.graph.outputs[:] = [v for v in values if v.name == network.inputs[0].name]
+        session = cpu_session(write_onnx(model, scratch / "preprocess.onnx")[0], optimise=False)
         return [infer(session, frame) for frame in frames]
 
-    def _on_backend(self, bundle: Bundle, feeds: Sequence[Sample]) -> list[Sample]:
-        job, project = self._job, self._project
-        with remote_session(job, bundle, project.workers) as session:
-            where = session.execution.executed_on
-            title = f"{job.name}: running on {where.replace('_', ' ')}"
+    def _run_backend(self, deployment: Deployment, feeds: Sequence[Sample]) -> list[Sample]:
+        project, manifest = self._project, deployment.bundle.manifest
+        with at_stage("run"), remote_session(deployment, project.workers) as session:
+            title = running_on(self._row, session.execution)
             outputs = list(session.stream(project.progress.track(title, feeds, len(feeds))))
-        self.fields["warnings"] += [*bundle.manifest.warnings, *session.execution.warnings]
-        self._stage("backend", outputs, where)
+        if manifest.result_names:
+            names = manifest.result_names
+            outputs = [dict(zip(names, sample.values(), strict=True)) for sample in outputs]
+        self._warn(*manifest.warnings, *session.execution.warnings)
+        self._add_stage("backend", outputs, session.execution.executed_on)
         return outputs
 
-    def _tap(self, autopsy: NoiseAnalysis, outputs: Sequence[Sample], scratch: Path) -> None:
-        if _decibels(self._simulated, outputs) == SQNR_LIMIT_DB:
-            return
-        job, at = self._job, _furthest(self._simulated, outputs)
+    def _tap(
+        self, analysis: NoiseAnalysis, outputs: Sequence[Sample], scratch: Path, reproducer: Path
+    ) -> None:
+        worst = _furthest(self._simulated, outputs)
+        sample = self._network_inputs[worst]
         try:
             with at_stage("run"):
-                tensors = tap_backend(
-                    self._project,
-                    job,
-                    autopsy,
-                    self._evidence.calibration,
-                    self._inputs[at],
-                    scratch,
-                )
-        except BackendError as error:
-            detail = error.outcome["error"] if isinstance(error, RowError) else error
-            self.fields["warnings"].append(f"The backend could not be tapped: {detail}")
+                tensors = tap_backend(self._project, self._row, analysis, sample, scratch)
+        except RowError as error:
+            self._warn(f"The backend could not be tapped: {error}")
             return
-        if not job.fuse and _decibels([outputs[at]], [tensors]) < SQNR_LIMIT_DB:
-            self.fields["warnings"].append(
+        if not self._row.fuse and worst_sqnr_db([outputs[worst]], [tensors]) < SQNR_LIMIT_DB:
+            self._warn(
                 "Taps changed the backend's result, so a fault in a fused kernel could go unseen."
             )
-        self.fields["layers_tapped"] = len(tensors) - len(self._inputs[at])
-        folder = self._out / f"{job.name}.reproducer"
-        self.fields["divergence"] = find_divergence(autopsy, tensors, folder)
-
-    def _losses(self, simulate: Callable[[Sample], Sample]) -> dict[str, list[Loss]]:
-        evidence, classes = self._evidence, self._evidence.truth.classes
-        samples, by_class = [], defaultdict(list)
-        for position, (name, sample) in evidence.samples.items():
-            expected = evidence.expected[position]
-            samples.append(
-                Loss(name=Path(name).name, sqnr_db=_decibels([expected], [simulate(sample)]))
-            )
-            if classes is not None:
-                label = classes[1][position] if classes[1] else expected[classes[0]].argmax()
-                by_class[str(label)].append(samples[-1].sqnr_db)
-        groups = [
-            Loss(name=n, sqnr_db=float(np.mean(db)), samples=len(db)) for n, db in by_class.items()
-        ]
-        return {
-            key: sorted(losses, key=lambda loss: loss.sqnr_db)[:_LOSSES_SHOWN]
-            for key, losses in (("worst_samples", samples), ("worst_classes", groups))
-        }
-
-    def _stage(self, stage: StageName, outputs: Sequence[Sample], where: ExecutedOn) -> None:
-        decibels = _decibels(self._expected, outputs)
-        self.fields["stages"].append(StageResult(stage=stage, sqnr_db=decibels, executed_on=where))
-
-
-def _decibels(expected: Sequence[Sample], actual: Sequence[Sample]) -> float:
-    """Of the worst output. One whose shape differs counts as lost."""
-    pairs = list(zip(expected, actual, strict=True))
-    return min(
-        sqnr_db(
-            sum(squared_error(wanted[name]) for wanted, _ in pairs),
-            sum(
-                squared_error(
-                    wanted[name], got[name] if got[name].shape == wanted[name].shape else 0
-                )
-                for wanted, got in pairs
-            ),
+        self.result = updated(
+            self.result,
+            layers_tapped=len(tensors) - len(sample),
+            divergence=find_divergence(analysis, tensors, reproducer),
         )
-        for name in expected[0]
-    )
+
+    def _rank_losses(self, run_simulation: Callable[[Sample], Sample]) -> None:
+        samples = []
+        by_class = defaultdict(list)
+        for sample in self._survey.samples:
+            decibels = worst_sqnr_db([sample.expected], [run_simulation(sample.input.inputs)])
+            samples.append(Loss(name=Path(sample.input.where).name, sqnr_db=decibels))
+            label = self._survey.class_of(sample)
+            if label is not None:
+                by_class[str(label)].append(decibels)
+        classes = [
+            Loss(name=label, sqnr_db=float(np.mean(figures)), samples=len(figures))
+            for label, figures in by_class.items()
+        ]
+        self.result = updated(
+            self.result, worst_samples=_worst(samples), worst_classes=_worst(classes)
+        )
+
+    def _results_of(self, run_network: Callable[[Sample], Sample]) -> list[Sample]:
+        return self._postprocessed([run_network(inputs) for inputs in self._network_inputs])
+
+    def _postprocessed(self, tensors: Sequence[Sample]) -> list[Sample]:
+        """Apply the fused postprocess steps on the host, to score what `compare` scores."""
+        steps = fused_postprocess(self._pipeline)
+        names = [spec.name for spec in self._project.model.outputs]
+        return [
+            apply_steps(steps, {n: known[n] for n in names}, sample.input.scene, Stopwatch())
+            for known, sample in zip(tensors, self._samples, strict=True)
+        ]
+
+    def _add_stage(self, stage: StageName, outputs: Sequence[Sample], where: ExecutedOn) -> None:
+        decibels = worst_sqnr_db(self._expected, outputs)
+        result = StageResult(stage=stage, sqnr_db=decibels, executed_on=where)
+        self.result = updated(self.result, stages=(*self.result.stages, result))
+
+    def _warn(self, *warnings: str) -> None:
+        distinct = dict.fromkeys((*self.result.warnings, *warnings))
+        self.result = updated(self.result, warnings=tuple(distinct))
+
+
+def _runner(model: Model) -> Callable[[Sample], Sample]:
+    return partial(infer, cpu_session(model.path, optimise=False))
 
 
 def _furthest(expected: Sequence[Sample], actual: Sequence[Sample]) -> int:
-    return int(np.argmin([_decibels([a], [b]) for a, b in zip(expected, actual, strict=True)]))
+    pairs = zip(expected, actual, strict=True)
+    return int(np.argmin([worst_sqnr_db([wanted], [got]) for wanted, got in pairs]))
+
+
+def _worst(losses: list[Loss]) -> list[Loss]:
+    return sorted(losses, key=lambda loss: loss.sqnr_db)[:_LOSSES_SHOWN]

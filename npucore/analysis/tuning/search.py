@@ -1,145 +1,162 @@
-"""The search for one row: free remedies, then more bits for the fewest and cheapest layers."""
+"""This module searches for one row's recipe: free remedies first, then more bits for few layers."""
 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
-from npucore.analysis.tuning.trials import Bench, OutOfTimeError
+from npucore.analysis.tuning.trials import OutOfTimeError, TrialRunner
 from npucore.config.rows.failures import RowError
+from npucore.contracts.errors import counted
 from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import ALGORITHMS, INTEGER_BITS, Recipe
+from npucore.contracts.recipe import ALGORITHMS, Recipe, TargetRules
+from npucore.contracts.records import updated
 from npucore.contracts.results import ComparedRow
-from npucore.contracts.tuning import Trial, TunedRow
+from npucore.contracts.tuning import Trial, TrialKind, TunedRow
 
-_LADDER: tuple[Precision, ...] = (
-    Precision.W4A8,
-    Precision.W4A16,
-    Precision.W8A8,
-    Precision.W8A16,
-    Precision.FP16,
-    Precision.FP32,
-)
 _METHODS = ("mse", "minmax", "percentile")
-_CLOSE_ENOUGH = 0.04  # Of all promotions. A finer search would only fit the samples.
+# The bisection stops at this share of all promotions. A finer one would only fit the samples.
+_RESOLUTION = 0.04
 
 
 class Search:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    """A search proposes recipes in rounds, and takes the cheapest that the backend confirms."""
+
+    def __init__(self, runner: TrialRunner) -> None:
+        self._runner = runner
+        self._rules = runner.row.rules
         self._trials: dict[str, Trial] = {}
         self._out_of_time = False
 
     def run(self) -> TunedRow:
-        """Each round of proposals is tried only if the real backend turned the last one down."""
+        """Return the chosen recipe, or the most accurate one if none passes."""
         closest: tuple[Trial, ComparedRow] | None = None
         for proposals in self._rounds():
             for trial in self._by_cost([t for t in proposals if t.passed and not t.rejected]):
                 row = self._confirm(trial)
-                if row is not None and all(gate.passed for gate in row.gates):
+                if row is None:
+                    continue
+                if all(gate.passed for gate in row.gates):
                     return self._result(trial, row, passed=True)
-                if row is not None and (closest is None or _merit(row) > _merit(closest[1])):
+                if closest is None or _accuracy(row) > _accuracy(closest[1]):
                     closest = trial, row
-        best = max(self._trials.values(), key=_merit)
-        return self._result(*closest or (best, self._bench.confirm(best)), passed=False)
+        if closest is None:
+            best = max(self._trials.values(), key=_accuracy)
+            closest = best, self._runner.confirm(best)
+        return self._result(*closest, passed=False)
 
     def _rounds(self) -> Iterator[list[Trial]]:
-        start = self._try("as configured", "start", self._bench.job.row.recipe)
+        """Yield rounds lazily, so that one is tried only if the backend rejected the last."""
+        start = self._try("as configured", "start", self._runner.row.recipe)
         yield [start]
         try:
             free = list(self._free_remedies(start.recipe))
             yield free
-            yield from self._more_bits(max([start, *free], key=_merit))
+            yield self._more_bits(max([start, *free], key=_accuracy).recipe)
         except OutOfTimeError:
             self._out_of_time = True
             yield list(self._trials.values())
 
     def _free_remedies(self, start: Recipe) -> Iterator[Trial]:
-        for method in _METHODS if start.has_integers else ():
+        if not start.has_integers:
+            return
+        for method in _METHODS:
             changes = {"method": method, "algorithms": ALGORITHMS, "per_channel": None}
-            if (recipe := start.model_copy(update=changes)).model_dump() != start.model_dump():
+            recipe = start.model_copy(update=changes)
+            if recipe.model_dump() != start.model_dump():
                 yield self._try(f"{method}, all algorithms", "free", recipe)
 
-    def _more_bits(self, base: Trial) -> Iterator[list[Trial]]:
-        job, uniform, mixes = self._bench.job, [], list[Trial]()
-        rules = job.plugins.backend.rules(job.row)
-        allowed = rules.precisions - ({Precision.FP32} if rules.float32_runs_as_float16 else set())
-        above = _LADDER[_LADDER.index(base.recipe.precision) + 1 :]
-        coarse = base
-        for precision in (precision for precision in above if precision in allowed):
-            uniform.append(
-                trial := self._try(precision, "uniform", _raised(base.recipe, precision))
-            )
-            if not any(own.passed for own in uniform):
-                coarse = trial
-            elif precision not in INTEGER_BITS:
+    def _more_bits(self, base: Recipe) -> list[Trial]:
+        """Try each dearer precision, and mix the first that passes into the last that fails."""
+        by_cost = list(Precision)
+        uniform = []
+        failing = base
+        passing = None
+        for precision in by_cost[by_cost.index(base.precision) + 1 :]:
+            if precision not in _usable_precisions(self._rules):
+                continue
+            trial = self._try(precision, "uniform", raised(base, precision, self._rules))
+            uniform.append(trial)
+            if passing is None and trial.passed:
+                passing = precision
+            if passing is None:
+                failing = trial.recipe
+            elif not precision.is_integer:
                 break  # Float32 is never cheaper than a float16 that passes.
-        if finer := next((trial.recipe.precision for trial in uniform if trial.passed), None):
-            mixes = self._mixes(coarse.recipe, finer)
-        yield mixes + uniform
+        return uniform if passing is None else self._mixes(failing, passing) + uniform
 
     def _mixes(self, base: Recipe, finer: Precision) -> list[Trial]:
-        """The smallest that passes, and a larger one in case the real backend needs a margin."""
-        steps = self._bench.promotions(base, finer)
+        """Return the smallest mix that passes, and a larger one in case the backend needs it."""
+        finer = _at_least(finer, base.precision, self._rules)
+        groups = self._runner.promotions(base, finer)
 
         def mix(count: int) -> Trial:
-            raised = {node: finer for step in steps[:count] for node in step}
-            kept = {
-                n: p for n, p in base.overrides.items() if _LADDER.index(p) > _LADDER.index(finer)
+            nodes = dict.fromkeys(node for group in groups[:count] for node in group)
+            promoted = {
+                n: _at_least(base.overrides.get(n, finer), finer, self._rules) for n in nodes
             }
-            recipe = base.model_copy(update={"overrides": base.overrides | raised | kept})
-            nodes = "node" if len(raised) == 1 else "nodes"
-            return self._try(f"{base.precision}, {len(raised)} {nodes} in {finer}", "mix", recipe)
+            recipe = base.model_copy(update={"overrides": base.overrides | promoted})
+            title = f"{base.precision}, {counted(len(nodes), 'node')} in {finer}"
+            return self._try(title, "mix", recipe)
 
-        failing, passing = 0, len(steps)
-        while passing - failing > max(1, _CLOSE_ENOUGH * len(steps)):
-            # Most of the noise is in the first few, so the middle is a geometric one.
+        failing, passing = 0, len(groups)
+        while passing - failing > max(1, _RESOLUTION * len(groups)):
+            # Most of the noise is in the first few groups, so the middle is a geometric one.
             middle = min(max(round(math.sqrt((failing + 1) * passing)), failing + 1), passing - 1)
-            failing, passing = (failing, middle) if mix(middle).passed else (middle, passing)
-        counts = {min(count, len(steps)) for count in (passing, math.ceil(1.5 * passing))}
+            if mix(middle).passed:
+                passing = middle
+            else:
+                failing = middle
+        counts = {passing, min(math.ceil(1.5 * passing), len(groups))}
         return [mix(count) for count in sorted(counts) if count]
 
-    def _try(self, title: str, kind: Any, recipe: Recipe) -> Trial:
+    def _try(self, title: str, kind: TrialKind, recipe: Recipe) -> Trial:
         if title not in self._trials:
-            self._trials[title] = self._bench.trial(title, kind, recipe)
+            self._trials[title] = self._runner.trial(title, kind, recipe)
         return self._trials[title]
 
     def _by_cost(self, trials: list[Trial]) -> list[Trial]:
-        """By the backend's figure if it has one for all. A uniform precision wins a tie."""
+        """Sort by the backend's estimate if it has one for all. A uniform precision wins a tie."""
         if len(trials) > 1 and not self._out_of_time:
             for trial in trials:
                 with suppress(RowError):
-                    self._trials[trial.title] = self._bench.priced(trial)
+                    self._trials[trial.title] = self._runner.priced(trial)
         trials = [self._trials[trial.title] for trial in trials]
         # A lower bound is blind to conversions, which are what makes a mix slow.
-        has_figures = all(t.estimate and t.estimate.source != "roofline" for t in trials)
+        has_estimates = all(t.estimate and t.estimate.source != "roofline" for t in trials)
 
         def rank(trial: Trial) -> tuple[float, bool, float]:
-            cost = trial.estimate.p50_ms if has_figures and trial.estimate else trial.bit_operations
-            return cost, trial.kind == "mix", -_merit(trial)
+            estimate = trial.estimate if has_estimates else None
+            cost = estimate.p50_ms if estimate else trial.bit_operations
+            return cost, trial.kind == "mix", -_accuracy(trial)
 
         return sorted(trials, key=rank)
 
     def _confirm(self, trial: Trial) -> ComparedRow | None:
-        row, reason = None, "it misses a gate on the held-out samples"
-        if self._bench.holds_up(trial):
-            try:
-                row = self._bench.confirm(trial)
-                missed = [gate.describe_miss() for gate in row.gates if not gate.passed]
-                reason = f"on the backend, {missed[0].removesuffix('.')}" if missed else ""
-            except RowError as error:
-                if error.is_unavailable:
-                    raise
-                reason = f"the backend fails: {error}"
-        self._trials[trial.title] = trial.model_copy(update={"rejected": reason or None})
+        """Return the trial's results on the backend, and note in it any reason to reject it."""
+        if not self._runner.passes_held_out(trial):
+            self._reject(trial, "it misses a gate on the held-out samples")
+            return None
+        try:
+            row = self._runner.confirm(trial)
+        except RowError as error:
+            if error.is_unavailable:
+                raise
+            self._reject(trial, f"the backend fails: {error}")
+            return None
+        missed = [gate.describe_miss() for gate in row.gates if not gate.passed]
+        if missed:
+            self._reject(trial, f"on the backend, {missed[0].removesuffix('.')}")
         return row
+
+    def _reject(self, trial: Trial, reason: str) -> None:
+        self._trials[trial.title] = updated(trial, rejected=reason)
 
     def _result(self, trial: Trial, row: ComparedRow, *, passed: bool) -> TunedRow:
         if row.latency is not None and row.latency.source != "measured":
-            trial = self._trials[trial.title].model_copy(update={"estimate": row.latency})
+            trial = updated(self._trials[trial.title], estimate=row.latency)
             self._trials[trial.title] = trial
         return TunedRow(
-            **self._bench.job.identity,
+            **self._runner.row.identity,
             passed=passed,
             chosen=trial,
             confirmed=row,
@@ -149,12 +166,32 @@ class Search:
         )
 
 
-def _raised(recipe: Recipe, precision: Precision) -> Recipe:
-    """Overrides stay only where they are finer still."""
-    rank = _LADDER.index(precision)
-    kept = {node: own for node, own in recipe.overrides.items() if _LADDER.index(own) > rank}
-    return recipe.model_copy(update={"precision": precision, "overrides": kept})
+def raised(recipe: Recipe, precision: Precision, rules: TargetRules) -> Recipe:
+    """Return the recipe at `precision`. No overridden node loses bits of either kind."""
+    overrides = {
+        node: _at_least(override, precision, rules)
+        for node, override in recipe.overrides.items()
+        if not precision.is_at_least(override)
+    }
+    return recipe.model_copy(update={"precision": precision, "overrides": overrides})
 
 
-def _merit(scored: Trial | ComparedRow) -> float:
-    return scored.metrics.get("sqnr_db", scored.metrics.get("detection_agreement", -math.inf))
+def _usable_precisions(rules: TargetRules) -> list[Precision]:
+    unusable = {Precision.FP32} if rules.float32_runs_as_float16 else set()
+    return [precision for precision in Precision if precision in rules.precisions - unusable]
+
+
+def _at_least(first: Precision, second: Precision, rules: TargetRules) -> Precision:
+    """Return the target's cheapest precision that is as fine as both, or else `first`."""
+    for precision in _usable_precisions(rules):
+        if precision.is_at_least(first) and precision.is_at_least(second):
+            return precision
+    return first
+
+
+def _accuracy(scored: Trial | ComparedRow) -> float:
+    metrics = scored.metrics
+    for name in ("sqnr_db", "detection_agreement", "top1_agreement"):
+        if name in metrics:
+            return metrics[name]
+    return -math.inf

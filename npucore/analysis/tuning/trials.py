@@ -1,180 +1,232 @@
-"""Tries recipes for one row in our simulation. Results are cached, so a stopped search resumes."""
+"""This module tries recipes for one row. Results are cached, so a stopped search resumes."""
 
-import json
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Self, TypeVar
 
-from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_study, runner
+from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_analysis
 from npucore.analysis.tuning.promotions import bit_operations, promotion_order
 from npucore.building.builder import Builder
-from npucore.building.compile import estimate_of
-from npucore.config.rows.failures import at_stage
-from npucore.config.rows.resolve import ResolvedRow
-from npucore.contracts.artifacts import Model, Quantized
-from npucore.contracts.errors import BackendError
+from npucore.building.compile import estimate_latency
+from npucore.building.conversion import Converted
+from npucore.building.quantize import QuantizedRow, quantize_row
+from npucore.building.simulation import Simulation
+from npucore.config.rows.failures import RowError, at_stage
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import Latency
+from npucore.contracts.errors import BackendError, listed
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe
+from npucore.contracts.records import Record, updated
 from npucore.contracts.results import ComparedRow
-from npucore.contracts.tuning import Trial
+from npucore.contracts.tuning import Trial, TrialKind
 from npucore.data.dataset import spread
-from npucore.evaluation.evaluate import evaluate
-from npucore.evaluation.gates import apply_gates
+from npucore.evaluation.evaluate import Evaluator
+from npucore.evaluation.gates import accuracy_gates
 from npucore.evaluation.reference import ReferenceData
-from npucore.evaluation.scoring import score
+from npucore.evaluation.scoring import Scores, score
 from npucore.graph.files import load_model
 from npucore.host.digests import digest
-from npucore.project.calibration import CachedCalibration
 from npucore.project.project import Project
+from npucore.runtime.timing import sum_of_parts
 
-_ATTRIBUTED = 8
-_ON_SIMULATOR = 16
+# A count of hits needs many more samples to settle than a ratio of noise does.
+_SEARCH_SAMPLES = 64
+_SEARCH_SAMPLES_FOR_HITS = 500
+_HELD_OUT_SAMPLES = 500
+_ATTRIBUTION_SAMPLES = 8
+_SIMULATOR_SAMPLES = 16
+
+_RecordT = TypeVar("_RecordT", bound=Record)
 
 
 class OutOfTimeError(Exception):
-    pass
+    """The row's share of the time budget is spent."""
 
 
 @dataclass(frozen=True)
-class Bench:
-    project: Project
-    job: ResolvedRow
-    calibration: CachedCalibration | None
-    truth: ReferenceData
+class TuningData:
+    """The search sees the even evaluation samples, and the odd ones confirm its choice."""
+
+    reference: ReferenceData
     search: Sequence[int]
     held_out: Sequence[int]
-    deadline: float
 
-    def trial(self, title: str, kind: Any, recipe: Recipe) -> Trial:
-        """Raises OutOfTimeError in place of any new trial but the first."""
-        found = self._simulated(title, recipe, self.search, is_urgent=kind == "start")
+    @classmethod
+    def of(cls, project: Project) -> Self:
+        """Return the project's evaluation set, split in two. The reference has not run yet."""
+        dataset, gates = project.evaluation(), project.config.gates
+        if len(dataset) < 2:
+            raise project.loaded.fault("evaluation: tune needs two samples at the least. Add more.")
+        counts_hits = gates.max_drop or gates.min_top1_agreement or gates.min_detection_agreement
+        wanted = _SEARCH_SAMPLES_FOR_HITS if counts_hits else _SEARCH_SAMPLES
+        even = [2 * at for at in spread((len(dataset) + 1) // 2, wanted)]
+        odd = [2 * at + 1 for at in spread(len(dataset) // 2, _HELD_OUT_SAMPLES)]
+        chosen = sorted(even + odd)
+        return cls(
+            ReferenceData(project, dataset.pick(chosen)),
+            search=[index for index, position in enumerate(chosen) if position % 2 == 0],
+            held_out=[index for index, position in enumerate(chosen) if position % 2 == 1],
+        )
+
+
+class _Simulated(Record):
+    scores: Scores
+    bit_operations: float
+
+
+class _Price(Record):
+    estimate: Latency | None
+
+
+class _Promotions(Record):
+    groups: list[list[str]]
+
+
+class TrialRunner:
+    """A trial runner simulates, prices and confirms recipes for one row.
+
+    Every trial has the row's own split and fused steps.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        row: ResolvedRow,
+        data: TuningData,
+        evaluator: Evaluator,
+        deadline: float,
+    ) -> None:
+        if row.recipe.quantizer == "vendor":  # A vendor's quantizer takes no overrides.
+            row = replace(row, recipe=Recipe(precision=row.recipe.precision))
+        self.row = row
+        self._project = project
+        self._data = data
+        self._evaluator = evaluator
+        self._deadline = deadline
+        self._pipeline = project.pipeline.fusing(row.fuse)
+
+    def trial(self, title: str, kind: TrialKind, recipe: Recipe) -> Trial:
+        """Simulate `recipe`. After the deadline, raise unless it is cached or is the first."""
+        simulated = self._simulate(title, recipe, self._data.search, may_skip=kind != "start")
         return Trial(
             title=title,
             kind=kind,
             recipe=recipe,
-            metrics=found["row"]["metrics"],
-            passed=bool(found["row"]["metrics"]) and not self._missed(found["row"]),
-            bit_operations=found["bit_operations"],
+            metrics=simulated.scores.metrics,
+            passed=self._passes(simulated.scores),
+            bit_operations=simulated.bit_operations,
         )
 
-    def holds_up(self, trial: Trial) -> bool:
-        """Whether it also passes in simulation on all the held-out samples."""
+    def passes_held_out(self, trial: Trial) -> bool:
+        """Return True if the recipe also passes in simulation on all the held-out samples."""
         title = f"{trial.title}, held out"
-        return not self._missed(self._simulated(title, trial.recipe, self.held_out)["row"])
+        return self._passes(self._simulate(title, trial.recipe, self._data.held_out).scores)
 
     def priced(self, trial: Trial) -> Trial:
-        def work(folder: Path) -> object:
-            quantized = self._quantize(trial.recipe, folder)
-            with self.project.workers.take(self._with(trial.recipe)) as worker:
-                estimate = estimate_of(worker, quantized)[0]
-            return estimate and estimate.model_dump(mode="json")
+        """Return the trial with the backend's latency estimate, if the backend makes one."""
 
-        estimate = self._cached(f"pricing {trial.title}", "price", trial.recipe, work)
-        return Trial.model_validate(dict(trial) | {"estimate": estimate})
+        def price(row: ResolvedRow, scratch: Path) -> _Price:
+            parts = self._quantize(row, scratch).on_target.values()
+            with self._project.workers.take(row) as worker:
+                answers = [estimate_latency(worker, part.quantized)[0] for part in parts]
+            estimates = [estimate for estimate in answers if estimate is not None]
+            if len(estimates) < len(parts):
+                return _Price(estimate=None)
+            return _Price(
+                estimate=sum_of_parts(estimates) if self._converted.is_split else estimates[0]
+            )
+
+        result = self._cached(_Price, price, trial.recipe, f"pricing {trial.title}")
+        return updated(trial, estimate=result.estimate)
 
     def promotions(self, recipe: Recipe, finer: Precision) -> list[list[str]]:
-        def work(folder: Path) -> object:
-            job = self._with(recipe)
-            quantized = quantize_for_study(job, self._model, self.calibration, folder)
-            chosen = [self.search[at] for at in spread(len(self.search), _ATTRIBUTED)]
-            samples = [next(iter(self.truth.dataset.pick([at]))) for at in chosen]
-            blames = NoiseAnalysis(job, self._model, quantized).blames(samples)
-            return promotion_order(blames, recipe.precision, finer, self.project.model.nodes)
+        """Return groups of nodes to raise to `finer`, the most rewarding first."""
 
-        steps: list[list[str]] = self._cached(
-            "ranking the layers", [finer], recipe, work, is_urgent=False
-        )
-        return steps
+        def rank(row: ResolvedRow, scratch: Path) -> _Promotions:
+            converted, search = self._converted, self._data.search
+            quantized = quantize_for_analysis(row, converted, self._project.calibration(), scratch)
+            positions = [search[index] for index in spread(len(search), _ATTRIBUTION_SAMPLES)]
+            samples = [next(iter(self._data.reference.dataset.pick([at]))) for at in positions]
+            noise = NoiseAnalysis(row, converted, quantized).contributions(samples)
+            on_target = self._project.model.nodes.keys() - converted.cpu_nodes
+            return _Promotions(groups=promotion_order(noise, recipe.precision, finer, on_target))
+
+        title = "ranking the layers"
+        return self._cached(_Promotions, rank, recipe, title, key=finer, may_skip=True).groups
 
     def confirm(self, trial: Trial) -> ComparedRow:
-        """On the real backend, with no fallback, and on samples that the search never saw."""
-        job = self._with(trial.recipe)
-        bundle = Builder(self.project, job).build(self.calibration).bundle
-        with at_stage("run"):
-            fields = evaluate(self.project, job, bundle, self.truth, self.held_out, _ON_SIMULATOR)
-        manifest = bundle.manifest
-        row = ComparedRow(
-            **job.identity,
-            **fields,
-            precision=next(iter(manifest.precisions), None),
-            precisions=manifest.precisions,
-            placement=manifest.compiled.placement,
-        )
-        return row.model_copy(update={"gates": apply_gates(self.project.config.gates, row)})
+        """Return the recipe's results on the real backend, on samples that the search never saw."""
+        builder = Builder(self._project, replace(self.row, recipe=trial.recipe))
+        if self.row.allow_cpu_fallback:
+            # Float nodes on the CPU would pass any gate, and would not be the recipe's doing.
+            moved = sorted(set(builder.convert().cpu_nodes) - set(self._converted.cpu_nodes))
+            if moved:
+                problem = f"with this recipe, {listed(moved)} would fall back to the CPU."
+                raise RowError("convert", BackendError(problem))
+        return self._evaluator.evaluate(builder.build(), self._data.held_out, _SIMULATOR_SAMPLES)
 
     @cached_property
-    def _model(self) -> Model:
-        return Builder(self.project, self.job).converted().whole
+    def _converted(self) -> Converted:
+        return Builder(self._project, self.row).convert()
 
-    def _with(self, recipe: Recipe) -> ResolvedRow:
-        return replace(self.job, row=replace(self.job.row, recipe=recipe))
+    def _quantize(self, row: ResolvedRow, scratch: Path) -> QuantizedRow:
+        calibration = self._project.calibration()
+        return quantize_row(row, self._converted, self._pipeline, calibration, scratch)
 
-    def _quantize(self, recipe: Recipe, folder: Path) -> Quantized:
-        quantizer = self.job.plugins.quantizer(self._with(recipe).row)
-        return quantizer.quantize(self._model, self.calibration, folder)
-
-    def _simulated(
-        self, title: str, recipe: Recipe, positions: Sequence[int], *, is_urgent: bool = True
-    ) -> Any:
-        def work(folder: Path) -> object:
-            quantized = self._quantize(recipe, folder)
-            if quantized.simulation is None:
-                raise BackendError("its quantizer gives no simulation to search on.")
-            run, boundary = runner(quantized.simulation), (self._model.inputs, self._model.outputs)
+    def _simulate(
+        self, title: str, recipe: Recipe, positions: Sequence[int], *, may_skip: bool = False
+    ) -> _Simulated:
+        def simulate(row: ResolvedRow, scratch: Path) -> _Simulated:
+            quantized = self._quantize(row, scratch)
+            model = Simulation(quantized)
             try:
-                pipeline = self.project.pipeline
-                fields = score(
-                    lambda s: map(run, s), self.truth, positions, pipeline, boundary
-                ).fields
+                infer = partial(map, model.run)
+                scores = score(infer, model, self._pipeline, self._data.reference, positions)
             except BackendError:  # It overflows, which is one way for a recipe to fail.
-                fields = {}
-            row = ComparedRow(**self.job.identity, **fields)
-            return {
-                "row": row.model_dump(mode="json", include={"metrics", "drops"}),
-                "bit_operations": bit_operations(
-                    load_model(quantized.source).graph, quantized.plan
-                ),
-            }
+                scores = Scores()
+            parts = [part.quantized for part in quantized.on_target.values()]
+            cost = sum(bit_operations(load_model(part.source).graph, part.plan) for part in parts)
+            return _Simulated(scores=scores, bit_operations=cost)
 
-        return self._cached(f"trying {title}", list(positions), recipe, work, is_urgent=is_urgent)
+        title = f"trying {title}"
+        return self._cached(_Simulated, simulate, recipe, title, key=positions, may_skip=may_skip)
 
-    def _missed(self, scores: dict[str, Any]) -> bool:
-        """Latency is judged later, since a simulation has none."""
-        gates = self.project.config.gates.model_copy(update={"max_latency_ms": None})
-        results = apply_gates(gates, ComparedRow(**self.job.identity, **scores))
-        return not all(result.passed for result in results)
+    def _passes(self, scores: Scores) -> bool:
+        return all(gate.passed for gate in accuracy_gates(self._project.config.gates, scores))
 
     def _cached(
         self,
-        title: str,
-        what: object,
+        result_type: type[_RecordT],
+        work: Callable[[ResolvedRow, Path], _RecordT],
         recipe: Recipe,
-        work: Callable[[Path], object],
+        title: str,
         *,
-        is_urgent: bool = True,
-    ) -> Any:
-        project = self.project
+        key: object = None,
+        may_skip: bool = False,
+    ) -> _RecordT:
+        project = self._project
+        row = replace(self.row, recipe=recipe)
 
         def produce(folder: Path) -> None:
-            if not is_urgent and time.monotonic() >= self.deadline:
+            if may_skip and time.monotonic() >= self._deadline:
                 raise OutOfTimeError
             with (
-                project.progress.step(f"{self.job.name}: {title}"),
+                project.progress.step(f"{row.name}: {title}"),
                 tempfile.TemporaryDirectory(dir=project.scratch) as scratch,
                 at_stage("quantize"),
             ):
-                (folder / "result.json").write_text(json.dumps(work(Path(scratch))))
+                result = work(row, Path(scratch))
+            (folder / "result.json").write_text(result.model_dump_json(), encoding="utf-8")
 
-        data = [
-            self.calibration and self.calibration.dataset.digest,
-            self.truth.digest,
-            self.search,
-        ]
-        key = digest(Builder(project, self._with(recipe)).key, data, what)
-        return json.loads(
-            (project.cache.fetch("trial", key, produce).path / "result.json").read_text()
-        )
+        calibration = project.calibration()
+        data = [calibration.dataset.digest if calibration else None, self._data.reference.digest]
+        # The configured row decides the split, so its key counts as well.
+        rows = [Builder(project, self.row).key, Builder(project, row).key]
+        entry_key = digest(rows, data, self._data.search, result_type.__name__, key)
+        folder = project.cache.fetch("trial", entry_key, produce).path
+        return result_type.model_validate_json((folder / "result.json").read_bytes())

@@ -1,51 +1,78 @@
-"""The user's config with other recipes, as a file that works from any folder."""
+"""This module writes the user's config with the chosen recipes, as a file that works anywhere."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from npucore.building.output_folder import TUNED_HEADING
-from npucore.config.rows.resolve import ResolvedRow
+from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.recipe import Recipe
+from npucore.contracts.results import ComparedRow
 from npucore.contracts.settings import locate
+from npucore.contracts.tuning import TunedRow
 from npucore.project.project import Project
 
 
-def tuned_config(project: Project, recipes: Mapping[str, Recipe]) -> str:
-    """A row that is not in `recipes` keeps its own."""
+def tuned_config(project: Project, results: Collection[TunedRow]) -> str:
+    """Return the text of `tuned.yaml`. A row that could not be tuned keeps its own recipe."""
     config = project.config
     content = config.model_dump(mode="json", exclude_unset=True, exclude={"quantization"})
-    if config.postprocess:
-        content["postprocess"] = _with_whole_paths(content["postprocess"], project.loaded.base)
-    if config.extensions:
-        content["extensions"] = [
-            {n: own} if own else n for n, own in project.extensions.given.items()
+    kept_texts = {text.casefold() for text in _texts_in(project.pipeline.dump())}
+    for key in content.keys() & {"preprocess", "postprocess"}:
+        content[key] = [
+            _with_absolute_paths(s, project.loaded.base, kept_texts) for s in content[key]
         ]
+    if config.extensions:
+        extensions = project.extensions.options.items()
+        content["extensions"] = [{name: given} if given else name for name, given in extensions]
     entries = [entry for entry in config.backends for _ in entry.target or (None,)]
     content["backends"] = []
-    for entry, job in zip(entries, project.jobs, strict=True):
-        row = entry.model_dump(mode="json", exclude_unset=True, exclude={"target", "quantization"})
-        row |= {key: value for key, value in job.identity.items() if value}
-        if isinstance(job, ResolvedRow) and entry.options:
-            row["options"] = job.row.options.model_dump(mode="json", exclude_unset=True)
-        if recipe := recipes.get(job.name):
-            row.pop("allow_cpu_fallback", None)
-            keys = {"precision", *(("method", "algorithms") if recipe.has_integers else ())}
-            keys |= recipe.model_dump(exclude_defaults=True).keys()
-            row["quantization"] = recipe.model_dump(mode="json", include=keys)
+    for entry, row, result in zip(entries, project.rows, results, strict=True):
+        keys = entry.model_dump(mode="json", exclude_unset=True, exclude={"target", "quantization"})
+        keys |= {key: value for key, value in row.identity.items() if value}
+        if isinstance(row, ResolvedRow) and entry.options:
+            keys["options"] = row.given_options
+        if result.chosen and result.confirmed:
+            keys["quantization"] = _explicit_keys(result.chosen.recipe)
+            if not _uses_cpu(result.confirmed):
+                keys.pop("allow_cpu_fallback", None)
         else:
-            own = config.quantization.overlaid(entry.quantization)
-            row["quantization"] = own.model_dump(mode="json", exclude_unset=True)
-        content["backends"].append(row)
+            recipe = config.quantization.overlaid(entry.quantization)
+            keys["quantization"] = recipe.model_dump(mode="json", exclude_unset=True)
+        content["backends"].append(keys)
     return f"{TUNED_HEADING}\n{yaml.safe_dump(content, sort_keys=False, allow_unicode=True)}"
 
 
-def _with_whole_paths(setting: Any, base: Path, key: object = None) -> Any:
+def _uses_cpu(row: ComparedRow) -> bool:
+    return row.placement is not None and row.placement.parts > 1
+
+
+def _explicit_keys(recipe: Recipe) -> dict[str, Any]:
+    """Spell out the keys that were searched, so that new defaults cannot change the recipe."""
+    keys = {"precision", "method", "algorithms"} if recipe.has_integers else {"precision"}
+    keys |= recipe.model_dump(exclude_defaults=True).keys()
+    return recipe.model_dump(mode="json", include=keys)
+
+
+def _texts_in(setting: object) -> Iterator[str]:
+    if isinstance(setting, str):
+        yield setting
+    elif isinstance(setting, Mapping):
+        yield from _texts_in([*setting, *setting.values()])
+    elif isinstance(setting, list):
+        for item in setting:
+            yield from _texts_in(item)
+
+
+def _with_absolute_paths(setting: Any, base: Path, kept_texts: Collection[str]) -> Any:
+    """Find the paths in a step's settings: they are the texts that its parser did not keep."""
     if isinstance(setting, list):
-        return [_with_whole_paths(item, base) for item in setting]
+        return [_with_absolute_paths(item, base, kept_texts) for item in setting]
     if isinstance(setting, dict):
-        return {own: _with_whole_paths(item, base, own) for own, item in setting.items()}
-    is_file = isinstance(setting, str) and str(key).lower() in {"model", "anchors"}
-    return str(locate(Path(setting), base)) if is_file else setting
+        return {key: _with_absolute_paths(item, base, kept_texts) for key, item in setting.items()}
+    if isinstance(setting, str) and setting and setting.strip().casefold() not in kept_texts:
+        path = locate(Path(setting), base)
+        return str(path) if path.exists() else setting
+    return setting

@@ -1,7 +1,8 @@
-"""The extensions that a config names, and what they add to the core's own."""
+"""This module loads the extensions that a config names, and gathers what they add."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,66 +20,70 @@ from npucore.vision.pipeline import OPERATORS
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-# A bundle is the same without these, and runs without their extension.
-_ONLOOKERS = {"npucore_importers", "npucore_metrics", "npucore_on_result", "npucore_passes"}
+# These hooks act before a row is built or after it has run, so a bundle does not need them.
+_PROJECT_HOOKS = {"npucore_importers", "npucore_metrics", "npucore_on_result", "npucore_passes"}
 
 
 class Extensions:
-    def __init__(self, given: Mapping[str, Any] | None = None, base: Path | None = None) -> None:
-        """`given` has each one's options, whose paths are relative to `base`."""
-        self.members = {name: _configured(name, own, base) for name, own in (given or {}).items()}
-        self._hooks = compose(list(self.members.values()))
-        self.given = {
-            name: member.settings.model_dump(mode="json", exclude_unset=True)
-            for name, member in self.members.items()
+    """This class holds a config's extensions, and calls their hooks."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None, base: Path | None = None) -> None:
+        """Load each extension that `options` names. Paths in its options start at `base`."""
+        self.by_name = {name: _load(name, given, base) for name, given in (options or {}).items()}
+        self._hooks = compose(list(self.by_name.values()))
+        self.options = {
+            name: extension.settings.model_dump(mode="json", exclude_unset=True)
+            for name, extension in self.by_name.items()
         }
 
     @property
-    def of_bundles(self) -> dict[str, Any]:
-        """The options of those that take part in building or running."""
+    def needed_by_bundles(self) -> dict[str, Any]:
+        """Return the options of the extensions that take part in building or running a row."""
         return {
-            name: self.given[name]
-            for name, member in self.members.items()
-            if {hook for hook in dir(member) if hook.startswith("npucore_")} - _ONLOOKERS
+            name: self.options[name]
+            for name, extension in self.by_name.items()
+            if {hook for hook in dir(extension) if hook.startswith("npucore_")} - _PROJECT_HOOKS
         }
 
     @property
     def digest(self) -> str:
-        """Of those that can change a model or a score."""
-        hooks = (
-            self._hooks.npucore_importers,
-            self._hooks.npucore_metrics,
-            self._hooks.npucore_passes,
-        )
-        active = [impl.plugin for hook in hooks for impl in hook.get_hookimpls()]
-        options = [self.given[name] for name, member in self.members.items() if member in active]
+        """Hash the code and options of the extensions that add importers, metrics or passes."""
+        hooks = self._hooks
+        callers = (hooks.npucore_importers, hooks.npucore_metrics, hooks.npucore_passes)
+        active = [impl.plugin for caller in callers for impl in caller.get_hookimpls()]
+        options = [self.options[name] for name in self.by_name if self.by_name[name] in active]
         return digest(options, code_digests(active))
 
     def operators(self) -> Mapping[str, type[Operator]]:
+        """Return the pipeline's steps by name. An extension's step replaces the core's."""
         return ChainMap(*self._hooks.npucore_operators(), dict(OPERATORS))
 
     def importers(self) -> Mapping[str, Importer]:
-        offered = {
-            name: own for some in self._hooks.npucore_importers() for name, own in some.items()
-        }
-        return offered | {name: own for name, own in IMPORTERS.items() if name not in offered}
+        """Return the importers in the order in which to ask them, with the core's last."""
+        importers: dict[str, Importer] = {}
+        for offered in self._hooks.npucore_importers():
+            importers |= offered
+        return importers | {name: IMPORTERS[name] for name in IMPORTERS if name not in importers}
 
     def passes(self) -> Sequence[Callable[["ir.Model"], object]]:
-        return [own for some in reversed(self._hooks.npucore_passes()) for own in some]
+        """Return the graph passes, in the order in which the config names their extensions."""
+        return list(chain.from_iterable(reversed(self._hooks.npucore_passes())))
 
     def new_metrics(self) -> Mapping[str, Metric]:
+        """Return a fresh instance of each added metric, by name."""
         return ChainMap(*self._hooks.npucore_metrics())
 
-    def tell(self, result: SampleResult) -> list[str]:
-        """Returns the listeners' warnings."""
+    def notify(self, result: SampleResult) -> list[str]:
+        """Pass one sample's result to the listeners, and return their warnings."""
         return list(self._hooks.npucore_on_result(result=result))
 
 
-def _configured(name: str, options: Any, base: Path | None) -> Any:
-    member: Any = load_extension(name)
+def _load(name: str, options: Any, base: Path | None) -> Any:
+    extension: Any = load_extension(name)
+    options_model = getattr(extension, "options", Settings)
+    context = {"base": base} if base else None
     try:
-        model = getattr(member, "options", Settings)
-        member.settings = model.model_validate(options or {}, context=base and {"base": base})
+        extension.settings = options_model.model_validate(options or {}, context=context)
     except ValidationError as error:
         raise InputError(explain(error, under=f"extensions.{name}")) from None
-    return member
+    return extension

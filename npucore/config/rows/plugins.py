@@ -1,17 +1,20 @@
-"""One backend with the config's extensions above it and the core's defaults below it."""
+"""This module composes a backend with the config's extensions and the core's default stages."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from pydantic import ValidationError
+
 from npucore.config.rows.extensions import Extensions
-from npucore.contracts.artifacts import Model, Quantized, Review, Verdict
+from npucore.contracts.artifacts import Model, Quantized, Review
 from npucore.contracts.backend import Row
-from npucore.contracts.errors import BackendError
+from npucore.contracts.errors import BackendError, InputError
 from npucore.contracts.plan import RangeMethod
 from npucore.contracts.recipe import TargetRules
 from npucore.contracts.results import Inspection
+from npucore.contracts.settings import Settings, explain
 from npucore.contracts.stages import Compiler, Converter, Quantizer, Runtime
 from npucore.discovery.hooks import hookimpl
 from npucore.discovery.registry import code_digests, compose, load_backend
@@ -20,23 +23,18 @@ from npucore.quant.methods import METHODS
 _StageT = TypeVar("_StageT")
 
 
-class _UnchangedConverter:
+class _PassThroughConverter:
     def convert(self, model: Model, folder: Path) -> Model:
         return model
 
     def check(self, quantized: Quantized) -> Review:
         reason = "the backend has no check of its own"
-        return Review(
-            verdicts=tuple(
-                Verdict(
-                    node=node, op_type=op_type, status="unknown", source="npucore", reason=reason
-                )
-                for node, op_type in quantized.source.nodes.items()
-            )
+        return Review.completing(
+            quantized.source, (), status="unknown", source="npucore", reason=reason
         )
 
 
-class _Defaults:
+class _DefaultStages:
     def __init__(self, range_methods: Callable[[], Mapping[str, RangeMethod]]) -> None:
         self._range_methods = range_methods
 
@@ -46,7 +44,7 @@ class _Defaults:
 
     @hookimpl(trylast=True)
     def npucore_converter(self) -> Converter:
-        return _UnchangedConverter()
+        return _PassThroughConverter()
 
     @hookimpl(trylast=True)
     def npucore_quantizer(self, row: Row[Any], rules: TargetRules) -> Quantizer:
@@ -56,44 +54,58 @@ class _Defaults:
 
 
 class Plugins:
+    """The plugins supply a row's stages: an extension first, then the backend, then the core."""
+
     def __init__(self, backend: str, extensions: Mapping[str, Any] | None = None) -> None:
+        self.backend_name = backend
         self.backend = load_backend(backend)
         self.extensions = dict(extensions or {})
-        self._members = [
-            _Defaults(self.range_methods),
+        self._plugins = [
+            _DefaultStages(self.range_methods),
             self.backend,
-            *Extensions(extensions).members.values(),
+            *Extensions(extensions).by_name.values(),
         ]
-        self._hooks = compose(self._members)
+        self._hooks = compose(self._plugins)
 
     @property
     def code_digests(self) -> list[str]:
-        return code_digests(self._members)
+        """Return digests that change whenever the code of one of the plugins does."""
+        return code_digests(self._plugins)
+
+    def parse_options(self, options: Mapping[str, Any], base: Path) -> Settings:
+        """Return the backend's own options model, or raise InputError that names the key."""
+        try:
+            return self.backend.options.model_validate(dict(options), context={"base": base})
+        except ValidationError as error:
+            raise InputError(explain(error, under="options")) from None
 
     def range_methods(self) -> Mapping[str, RangeMethod]:
+        """Return the calibration methods by name."""
         return ChainMap(*self._hooks.npucore_range_methods())
 
     def converter(self, row: Row[Any]) -> Converter:
+        """Return the row's converter."""
         return cast(Converter, self._hooks.npucore_converter(row=row))
 
-    def quantizer(self, row: Row[Any]) -> Quantizer:
-        return cast(
-            Quantizer, self._hooks.npucore_quantizer(row=row, rules=self.backend.rules(row))
-        )
+    def quantizer(self, row: Row[Any], rules: TargetRules) -> Quantizer:
+        """Return the row's quantizer for a target with these rules."""
+        return cast(Quantizer, self._hooks.npucore_quantizer(row=row, rules=rules))
 
     def compiler(self, row: Row[Any]) -> Compiler:
+        """Return the row's compiler, or raise BackendError if no plugin has one."""
         compiler: Compiler | None = self._hooks.npucore_compiler(row=row)
-        return _required(compiler, row, "npucore_compiler")
+        return self._required(compiler, "npucore_compiler")
 
     def runtime(self, row: Row[Any]) -> Runtime:
+        """Return the row's runtime, or raise BackendError if no plugin has one."""
         runtime: Runtime | None = self._hooks.npucore_runtime(row=row)
-        return _required(runtime, row, "npucore_runtime")
+        return self._required(runtime, "npucore_runtime")
 
     def inspect(self, path: Path) -> Inspection | None:
+        """Return what is in a vendor's file, or None if the backend does not know its format."""
         return cast(Inspection | None, self._hooks.npucore_inspect(path=path))
 
-
-def _required(stage: _StageT | None, row: Row[Any], hook: str) -> _StageT:
-    if stage is None:
-        raise BackendError(f'backend "{row.backend}" does not implement the {hook} hook.')
-    return stage
+    def _required(self, stage: _StageT | None, hook: str) -> _StageT:
+        if stage is None:
+            raise BackendError(f'backend "{self.backend_name}" does not implement the {hook} hook.')
+        return stage

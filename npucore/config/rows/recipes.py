@@ -1,6 +1,6 @@
-"""Holds a row's recipe to what its target and its model have."""
+"""This module checks a row's recipe against its target and its model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from npucore.contracts.errors import InputError, listed, unknown_name
@@ -9,9 +9,10 @@ from npucore.contracts.recipe import ALGORITHMS, Recipe, TargetRules
 from npucore.contracts.settings import spelled
 
 
-def named(kind: str, given: str, valid: list[str]) -> str:
+def valid_name(kind: str, given: str, valid: Iterable[str]) -> str:
+    """Return the valid name that `given` spells in any letter case, or raise InputError."""
     try:
-        return spelled(kind, given, valid)
+        return spelled(kind, given, list(valid))
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -19,8 +20,9 @@ def named(kind: str, given: str, valid: list[str]) -> str:
 def checked_recipe(
     recipe: Recipe, rules: TargetRules, methods: Sequence[str], target: str
 ) -> Recipe:
-    """The recipe with its method and algorithms spelled as their quantizer does."""
-    if refused := recipe.precisions - rules.precisions:
+    """Return the recipe as its quantizer spells it. Raise InputError if the target lacks a part."""
+    refused = recipe.precisions - rules.precisions
+    if refused:
         allowed = [precision for precision in reversed(Precision) if precision in rules.precisions]
         raise InputError(
             f"{target} cannot run {listed(sorted(refused))}. Choose from: {listed(allowed)}."
@@ -31,30 +33,36 @@ def checked_recipe(
         return Recipe(
             precision=recipe.precision, overrides=recipe.overrides, method="minmax", algorithms=()
         )
-    method, wanted = recipe.method, recipe.algorithms
-    algorithms: Sequence[str] = ALGORITHMS
+    known_algorithms: Sequence[str] = ALGORITHMS
     if recipe.quantizer == "vendor":
-        if not rules.vendor_methods:
-            raise InputError(
-                f"{target} has no quantizer of its vendor's. Remove quantizer: vendor."
-            )
-        if recipe.overrides or recipe.encodings:
-            raise InputError(
-                "quantizer: vendor takes no overrides or encodings. Remove one or the other."
-            )
-        methods, algorithms = rules.vendor_methods, rules.vendor_algorithms
-        # Our defaults mean nothing to the vendor's tool.
-        is_named = "method" in recipe.model_fields_set and method.casefold() != "minmax"
-        method = method if is_named else methods[0]
-        wanted = wanted if "algorithms" in recipe.model_fields_set else ()
-    chosen = tuple(named("algorithm", name, list(algorithms)) for name in wanted)
-    return recipe.model_copy(
-        update={"method": named("method", method, list(methods)), "algorithms": chosen}
-    )
+        recipe = _for_vendor_quantizer(recipe, rules, target)
+        methods = rules.vendor_methods
+        known_algorithms = rules.vendor_algorithms
+    algorithms = [valid_name("algorithm", name, known_algorithms) for name in recipe.algorithms]
+    method = valid_name("method", recipe.method, methods)
+    return recipe.model_copy(update={"method": method, "algorithms": tuple(algorithms)})
+
+
+def _for_vendor_quantizer(recipe: Recipe, rules: TargetRules, target: str) -> Recipe:
+    """Replace our default method and algorithms, which the vendor's tool does not know."""
+    if not rules.vendor_methods:
+        raise InputError(f"{target} has no quantizer of its vendor's. Remove quantizer: vendor.")
+    if recipe.overrides or recipe.encodings:
+        raise InputError(
+            "quantizer: vendor takes no overrides or encodings. Remove one or the other."
+        )
+    given = recipe.model_fields_set
+    names_method = "method" in given and recipe.method.casefold() != "minmax"
+    method = recipe.method if names_method else rules.vendor_methods[0]
+    algorithms = recipe.algorithms if "algorithms" in given else ()
+    return recipe.model_copy(update={"method": method, "algorithms": algorithms})
 
 
 def with_exact_overrides(recipe: Recipe, nodes: Mapping[str, str]) -> Recipe:
-    """Expand globs. `nodes` maps each name that a user may give to the node that does its work."""
+    """Return the recipe with the patterns in its overrides expanded to node names.
+
+    `nodes` maps each name that a user may give to the node that now does its work.
+    """
     overrides: dict[str, Precision] = {}
     for pattern, precision in recipe.overrides.items():
         matches = [pattern] if pattern in nodes else [n for n in nodes if fnmatchcase(n, pattern)]

@@ -1,4 +1,4 @@
-"""What a Dask worker runs. Vendor code still gets a process of its own there."""
+"""This module runs on a Dask worker. Vendor code still gets a process of its own there."""
 
 import atexit
 import shutil
@@ -13,73 +13,78 @@ from typing import Any
 
 from distributed import get_client
 
-from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import ExecutedOn, Execution, Profile
-from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import BackendError, UnavailableError
 from npucore.contracts.tensors import Sample
 from npucore.evaluation.parallel.local import run_shard
-from npucore.evaluation.parallel.session_pool import OpenSessions
+from npucore.evaluation.parallel.session_pool import SessionPool
 from npucore.host.cache import Cache
 from npucore.host.digests import digest
 from npucore.runtime.locate import Locator
+from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import RemoteSession, Workers
 
 _IDLE_S = 60  # A client that was killed never says that it is done.
-_LOG_TAIL = 100_000
+_LOG_TAIL_BYTES = 100_000
 
 
 @dataclass(frozen=True)
-class Order:
-    """All that a worker needs to open a row's session."""
+class SessionRequest:
+    """A session request has all that a Dask worker needs to open a row's session."""
 
-    bundle: str
-    """A digest of its contents."""
+    bundle_digest: str
     chunks: tuple[tuple[str, str], ...]
-    """A file of the bundle, and the scheduler's dataset that holds the next part of it."""
-    code: list[str]
+    """Pairs of a file in the bundle and the scheduler's dataset that holds its next chunk."""
+    code_digests: list[str]
     options: dict[str, Any]
     execute_on: ExecutedOn
     timeout: float
 
     @property
     def key(self) -> str:
-        return digest(self.bundle, self.code, self.options, self.execute_on, self.timeout)[:32]
+        """Return a name that is the same for all requests that can share a session."""
+        return digest(
+            self.bundle_digest, self.code_digests, self.options, self.execute_on, self.timeout
+        )[:32]
 
     def describe(self) -> Execution:
+        """Return what runs the bundle on this worker."""
         with self._session() as session:
             return session.execution
 
     def run(self, samples: Sequence[Sample], first: Execution) -> list[Sample]:
+        """Return the outputs of one shard."""
         with self._session() as session:
             return run_shard(session, samples, first)
 
     def profile(self, sample: Sample, warmup: int, runs: int) -> tuple[Profile, Execution]:
+        """Return the latency, and what it was measured on."""
         with self._session() as session:
             return session.profile(sample, warmup, runs), session.execution
 
     @contextmanager
     def _session(self) -> Iterator[RemoteSession]:
-        with _starting:
-            host = _host()
+        with _state_lock:
+            state = _worker_state()
         try:
-            with host.sessions.borrow(self.key, self._load) as session:
+            with state.sessions.borrow(self.key, self._load) as session:
                 yield session
         except BackendError as error:
-            if (log := host.workers.log_of(self.key)).exists():
-                error.add_note(log.read_bytes()[-_LOG_TAIL:].decode(errors="replace"))
+            log = state.workers.log_of(self.key)
+            if log.exists():
+                error.add_note(log.read_bytes()[-_LOG_TAIL_BYTES:].decode(errors="replace"))
             raise
         finally:
-            host.rest_later()
+            state.close_idle_later()
 
-    def _load(self) -> tuple[ResolvedRow, Bundle]:
-        folder = Cache().fetch("received", self.bundle, self._receive).path
-        job, bundle = Locator(None, self.options, self.execute_on, self.timeout).find(folder)
-        if job.plugins.code_digests != self.code:
+    def _load(self) -> Deployment:
+        folder = Cache().fetch("received", self.bundle_digest, self._receive).path
+        found = Locator(None, self.options, self.execute_on, self.timeout).find(folder)
+        if found.row.plugins.code_digests != self.code_digests:
             raise UnavailableError(
                 "a worker has other code for npucore or the plugin. Install the same on each."
             )
-        return replace(job, name=self.key), bundle
+        return Deployment(replace(found.row, name=self.key), found.bundle)
 
     def _receive(self, folder: Path) -> None:
         for name, dataset in self.chunks:
@@ -88,27 +93,28 @@ class Order:
                 file.write(get_client().get_dataset(dataset))
 
 
-class _Host:
+class _WorkerState:
     def __init__(self) -> None:
         logs = Path(tempfile.mkdtemp(prefix="npucore-"))
         atexit.register(shutil.rmtree, logs, ignore_errors=True)
         self.workers = Workers(logs)
-        self.sessions = OpenSessions(self.workers)
+        self.sessions = SessionPool(self.workers)
         self._timer: threading.Timer | None = None
 
-    def rest_later(self) -> None:
-        with _starting:
+    def close_idle_later(self) -> None:
+        with _state_lock:
             if self._timer is not None:
                 self._timer.cancel()
-            self._timer = threading.Timer(_IDLE_S, self.sessions.rest)
+            self._timer = threading.Timer(_IDLE_S, self.sessions.close_idle)
             self._timer.daemon = True
             self._timer.start()
 
 
-_starting = threading.Lock()
-_host = cache(_Host)
+_state_lock = threading.Lock()
+_worker_state = cache(_WorkerState)
 
 
-def rest() -> None:
-    if _host.cache_info().currsize:
-        _host().sessions.rest()
+def close_idle() -> None:
+    """Close this worker's idle sessions."""
+    if _worker_state.cache_info().currsize:
+        _worker_state().sessions.close_idle()

@@ -1,40 +1,43 @@
-"""Where one row's shards run, and the lanes of this machine."""
+"""This module defines what runs a row's shards, and does so with processes on this machine."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-from npucore.config.rows.resolve import ResolvedRow
 from npucore.contracts.artifacts import Execution, Profile
-from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import BackendError
 from npucore.contracts.tensors import Sample
-from npucore.evaluation.parallel.session_pool import OpenSessions
+from npucore.evaluation.parallel.session_pool import SessionPool
+from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import RemoteSession, Workers
 
 
-class Lane(Protocol):
-    @property
-    def execution(self) -> Execution: ...
+class ShardRunner(Protocol):
+    """A shard runner runs small batches of one row's samples, several at once."""
 
-    def width(self) -> int:
-        """How many shards can run at once. Raises if nobody is left to run one."""
+    execution: Execution
 
-    def submit(self, samples: Sequence[Sample]) -> Future[list[Sample]]: ...
+    def capacity(self) -> int:
+        """Return how many shards can run at once. Raise BackendError if no worker is left."""
+
+    def submit(self, samples: Sequence[Sample]) -> Future[list[Sample]]:
+        """Start one shard."""
 
     def result(self, shard: Future[list[Sample]]) -> list[Sample]:
-        """Of a shard that is done. Raises `BackendError` if it failed."""
+        """Return the outputs of a finished shard. Raise BackendError if it failed."""
 
-    def profile(self, sample: Sample, warmup: int, runs: int) -> Profile: ...
+    def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
+        """Return the latency, measured while nothing else runs there."""
 
 
 def run_shard(session: RemoteSession, samples: Sequence[Sample], first: Execution) -> list[Sample]:
-    """One row must not mix two libraries. Devices differ only in which one of a chip they are."""
+    """Return a shard's outputs. Raise BackendError if its library is not the first shard's."""
     found = session.execution
-    is_other = found.description != first.description and found.executed_on != "device"
-    if is_other or found.executed_on != first.executed_on:
+    # Two devices with the same chip differ in their descriptions, and that is fine.
+    is_other_library = found.description != first.description and found.executed_on != "device"
+    if is_other_library or found.executed_on != first.executed_on:
         raise BackendError(
             f"one worker runs {first.description}, and another {found.description}. "
             "Install the same on each, or set execute_on."
@@ -42,49 +45,52 @@ def run_shard(session: RemoteSession, samples: Sequence[Sample], first: Executio
     return list(session.stream(samples))
 
 
-class ThisMachine:
-    """Each thread only waits for the worker process of the session that it has borrowed."""
+class LocalPool:
+    """A local pool has `size` threads, each of which waits for a session's worker process."""
 
-    def __init__(self, jobs: int, logs: Path) -> None:
-        self.jobs = jobs
-        self.threads = ThreadPoolExecutor(jobs, "npucore-shard")
+    def __init__(self, size: int, logs: Path) -> None:
+        self.size = size
+        self.threads = ThreadPoolExecutor(size, "npucore-shard")
         self._workers = Workers(logs)
-        self.sessions = OpenSessions(self._workers)
-
-    def lane(self, job: ResolvedRow, bundle: Bundle) -> Lane:
-        with self.sessions.borrow(job.name, lambda: (job, bundle)) as session:
-            return _LocalLane(self, job, bundle, session.execution)
+        self.sessions = SessionPool(self._workers)
 
     def close(self) -> None:
+        """End all shards now, so that an interrupted run does not wait for them."""
         self.threads.shutdown(wait=False, cancel_futures=True)
-        self._workers.stop()  # Or an interrupted run would wait for every running shard.
+        self._workers.stop()
         self.threads.shutdown()
-        self.sessions.rest()
+        self.sessions.close_idle()
 
 
-@dataclass(frozen=True)
-class _LocalLane:
-    machine: ThisMachine
-    job: ResolvedRow
-    bundle: Bundle
-    execution: Execution
+class LocalRunner:
+    """A local runner is the `ShardRunner` for a `LocalPool`."""
 
-    def width(self) -> int:
-        return self.machine.jobs
+    def __init__(self, pool: LocalPool, deployment: Deployment) -> None:
+        self._pool = pool
+        self._deployment = deployment
+        with self._session() as session:
+            self.execution = session.execution
+
+    def capacity(self) -> int:
+        """Return the number of threads."""
+        return self._pool.size
 
     def submit(self, samples: Sequence[Sample]) -> Future[list[Sample]]:
-        return self.machine.threads.submit(self._run, samples)
+        """Start one shard on a thread."""
+        return self._pool.threads.submit(self._run, samples)
 
     def result(self, shard: Future[list[Sample]]) -> list[Sample]:
+        """Return the outputs of a finished shard."""
         return shard.result()
 
     def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
-        with self.machine.sessions.borrow(self.job.name, self._load) as session:
+        """Return the latency in one of the pool's sessions."""
+        with self._session() as session:
             return session.profile(sample, warmup, runs)
 
     def _run(self, samples: Sequence[Sample]) -> list[Sample]:
-        with self.machine.sessions.borrow(self.job.name, self._load) as session:
+        with self._session() as session:
             return run_shard(session, samples, self.execution)
 
-    def _load(self) -> tuple[ResolvedRow, Bundle]:
-        return self.job, self.bundle
+    def _session(self) -> AbstractContextManager[RemoteSession]:
+        return self._pool.sessions.borrow(self._deployment.row.name, lambda: self._deployment)

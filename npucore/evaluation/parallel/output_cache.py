@@ -1,4 +1,4 @@
-"""A row's finished outputs in the cache, each under a digest of its inputs."""
+"""This module keeps a row's finished outputs in the cache, each under a digest of its inputs."""
 
 import shutil
 import zipfile
@@ -9,20 +9,25 @@ from npucore.host.files import replacing
 from npucore.host.tensor_files import read_arrays, write_arrays
 
 
-class KeptOutputs:
+class OutputCache:
+    """An output cache has one file for each inference, so that a stopped run can resume."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def read(self, name: str) -> Sample | None:
+    def read(self, key: str) -> Sample | None:
+        """Return the stored outputs, or None if they are absent or fail their checksum."""
         try:
-            return read_arrays(self._folder / f"{name}.npz")
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # Absent, or a bad checksum.
+            return read_arrays(self._folder / f"{key}.npz")
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
             return None
 
-    def write(self, name: str, outputs: Sample) -> None:
+    def write(self, key: str, outputs: Sample) -> None:
+        """Store the outputs of one inference."""
         self._folder.mkdir(exist_ok=True)
-        with replacing(self._folder / f"{name}.npz") as file:
+        with replacing(self._folder / f"{key}.npz") as file:
             write_arrays(file, outputs)
 
-    def drop(self) -> None:
+    def clear(self) -> None:
+        """Remove all of the row's outputs."""
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,148 +1,168 @@
-"""Runs the rows' inferences in shards ahead of time, and then serves their outputs in order."""
+"""This module runs the rows' inferences ahead of time, in shards, and serves them in order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from npucore.config.rows.failures import RowError, at_stage
-from npucore.config.rows.resolve import ResolvedRow
+from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Execution, Profile
-from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import counted
 from npucore.contracts.tensors import Sample
 from npucore.data.dataset import Dataset
-from npucore.evaluation.parallel.local import Lane
-from npucore.evaluation.parallel.output_cache import KeptOutputs
+from npucore.evaluation.parallel.local import ShardRunner
+from npucore.evaluation.parallel.output_cache import OutputCache
 from npucore.evaluation.parallel.routing import Router
 from npucore.host.digests import digest, sample_digest
 from npucore.project.project import Project
+from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import RemoteSession, remote_session
 
-# Small, so that workers finish together and little is lost with one.
-_SIMULATED_SHARD, _SHARD = 2, 8
+# Shards are small, so that workers finish together and little is lost with one.
+_SIMULATOR_SHARD_SIZE = 2
+_SHARD_SIZE = 8
 _POLL_S = 1
 
 
 @dataclass(frozen=True)
 class ShardedSession:
-    """Like a `RemoteSession`, but its outputs are mostly there already."""
+    """A sharded session acts as a `RemoteSession`, but most of its outputs are cached already."""
 
-    row: str
-    lane: Lane
-    kept: KeptOutputs
-
-    @property
-    def execution(self) -> Execution:
-        return self.lane.execution
+    row: ResolvedRow
+    execution: Execution
+    runner: ShardRunner
+    outputs: OutputCache
 
     def stream(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+        """Yield the outputs of each sample, and run those that the cache lacks."""
         for sample in samples:
-            if (outputs := self.kept.read(sample_digest(sample))) is None:
-                shard = self.lane.submit([sample])
+            outputs = self.outputs.read(sample_digest(sample))
+            if outputs is None:
+                shard = self.runner.submit([sample])
                 while not shard.done():
                     wait([shard], _POLL_S)
-                    self.lane.width()
-                (outputs,) = self.lane.result(shard)
+                    self.runner.capacity()  # It raises if every worker has gone.
+                (outputs,) = self.runner.result(shard)
             yield outputs
 
     def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
-        return self.lane.profile(sample, warmup, runs)
+        """Return the latency where the shards ran."""
+        return self.runner.profile(sample, warmup, runs)
 
 
-class Shards:
+class ShardScheduler:
+    """A shard scheduler keeps every runner busy. A failed shard fails only its own row."""
+
     def __init__(self, project: Project, router: Router) -> None:
-        self._project, self._router = project, router
+        self._project = project
+        self._router = router
         self._sessions: dict[str, ShardedSession] = {}
         self._failures: dict[str, RowError] = {}
         self._running: dict[Future[list[Sample]], tuple[ShardedSession, list[str]]] = {}
 
-    def run_ahead(self, rows: Iterable[tuple[ResolvedRow, Bundle, Dataset]]) -> None:
-        """A row's shards start while the last of the row before still run."""
-        for job, bundle, dataset in rows:
-            with self._failing_only(job.name):
-                if (lane := self._router.lane(job, bundle)) is not None:
-                    kept = self._kept(job, bundle, lane.execution)
-                    self._sessions[job.name] = session = ShardedSession(job.name, lane, kept)
-                    self._send(session, dataset)
+    def run_ahead(self, work: Iterable[tuple[Deployment, Dataset]]) -> None:
+        """Run all the samples. A row's shards start while the last of the row before still run."""
+        for deployment, dataset in work:
+            row = deployment.row
+            with self._failing_only(row.name):
+                runner = self._router.runner(deployment)
+                if runner is not None:
+                    outputs = self._output_cache(deployment, runner.execution)
+                    session = ShardedSession(row, runner.execution, runner, outputs)
+                    self._sessions[row.name] = session
+                    self._submit_all(session, dataset)
         while self._running:
             self._collect()
-        self._router.rest()
+        self._router.close_idle()
 
     @contextmanager
-    def session(self, job: ResolvedRow, bundle: Bundle) -> Iterator[ShardedSession | RemoteSession]:
-        if job.name in self._failures:
-            raise self._failures[job.name]
-        if (sharded := self._sessions.get(job.name)) is None:
-            with remote_session(job, bundle, self._project.workers) as session:
+    def session(self, deployment: Deployment) -> Iterator[ShardedSession | RemoteSession]:
+        """Yield the session that ran ahead for this row, or else one in a worker of its own."""
+        name = deployment.row.name
+        if name in self._failures:
+            raise self._failures[name]
+        if name not in self._sessions:
+            with remote_session(deployment, self._project.workers) as session:
                 yield session
             return
+        sharded = self._sessions[name]
         yield sharded
         # Only a simulator is slow enough to be worth the disk, and a device may change.
         if sharded.execution.executed_on != "vendor_simulator":
-            sharded.kept.drop()
-        self._router.rest()
+            sharded.outputs.clear()
+        self._router.close_idle()
 
-    def _kept(self, job: ResolvedRow, bundle: Bundle, execution: Execution) -> KeptOutputs:
-        options = job.row.options.model_dump(mode="json")
-        key = digest(
-            bundle.manifest.to_json(), options, job.plugins.code_digests, execution.description
-        )
-        return KeptOutputs(self._project.cache.shelf("outputs", key))
+    def title(self, row: ResolvedRow, execution: Execution) -> str:
+        """Return the title of the progress bar that scores the row."""
+        return f"{row.name}: scoring" if row.name in self._sessions else running_on(row, execution)
 
-    def _send(self, session: ShardedSession, dataset: Dataset) -> None:
+    def _output_cache(self, deployment: Deployment, execution: Execution) -> OutputCache:
+        row, manifest = deployment.row, deployment.bundle.manifest
+        options = row.options.model_dump(mode="json")
+        key = digest(manifest.to_json(), options, row.plugins.code_digests, execution.description)
+        return OutputCache(self._project.cache.shelf("outputs", key))
+
+    def _submit_all(self, session: ShardedSession, dataset: Dataset) -> None:
         execution, progress = session.execution, self._project.progress
-        size = _SIMULATED_SHARD if execution.executed_on == "vendor_simulator" else _SHARD
-        title = f"{session.row}: running on {execution.executed_on.replace('_', ' ')}"
-        seen, shard, found = set[str](), dict[str, Sample](), 0
-        for piece in dataset.prepare(track=partial(progress.track, title)):
-            if (name := sample_digest(piece.inputs)) not in seen:
-                seen.add(name)
-                if session.kept.read(name) is None:
-                    shard[name] = piece.inputs
-                else:
-                    found += 1
-            if len(shard) >= max(size, execution.batch_size):
+        is_simulator = execution.executed_on == "vendor_simulator"
+        size = max(_SIMULATOR_SHARD_SIZE if is_simulator else _SHARD_SIZE, execution.batch_size)
+        seen: set[str] = set()
+        shard: dict[str, Sample] = {}
+        cached = 0
+        track = partial(progress.track, running_on(session.row, execution))
+        for prepared in dataset.prepare(track=track):
+            key = sample_digest(prepared.inputs)
+            if key in seen:
+                continue
+            seen.add(key)
+            if session.outputs.read(key) is None:
+                shard[key] = prepared.inputs
+            else:
+                cached += 1
+            if len(shard) >= size:
                 self._submit(session, shard)
                 shard = {}
         if shard:
             self._submit(session, shard)
-        if found:
-            progress.say(f"{session.row}: {counted(found, 'output')} kept from an earlier run")
+        if cached:
+            name = session.row.name
+            progress.say(f"{name}: {counted(cached, 'output')} kept from an earlier run")
 
     def _submit(self, session: ShardedSession, shard: dict[str, Sample]) -> None:
-        while len(self._running) >= 2 * session.lane.width():
+        while len(self._running) >= 2 * session.runner.capacity():
             self._collect()
-        if session.row in self._failures:
-            raise self._failures[session.row]
-        self._running[session.lane.submit(list(shard.values()))] = session, list(shard)
+        if session.row.name in self._failures:
+            raise self._failures[session.row.name]
+        self._running[session.runner.submit(list(shard.values()))] = session, list(shard)
 
     def _collect(self) -> None:
         wait(self._running, _POLL_S, FIRST_COMPLETED)
-        for shard, (session, names) in list(self._running.items()):
+        for shard, (session, keys) in list(self._running.items()):
             if shard not in self._running:
                 continue
-            with self._failing_only(session.row):
+            with self._failing_only(session.row.name):
                 if shard.done():
                     del self._running[shard]
-                    _keep(session.kept, names, session.lane.result(shard))
+                    for key, outputs in zip(keys, session.runner.result(shard), strict=True):
+                        session.outputs.write(key, outputs)
                 else:
-                    session.lane.width()
+                    session.runner.capacity()  # It raises if every worker has gone.
 
     @contextmanager
-    def _failing_only(self, row: str) -> Iterator[None]:
+    def _failing_only(self, row_name: str) -> Iterator[None]:
         try:
             with at_stage("run"):
                 yield
         except RowError as error:
-            self._failures.setdefault(row, error)
-            for shard in [s for s, (session, _) in self._running.items() if session.row == row]:
-                # One that is already running on this machine must end before any timing starts.
-                if shard.cancel():
+            self._failures.setdefault(row_name, error)
+            for shard, (session, _) in list(self._running.items()):
+                # A shard that has started cannot be cancelled, and must end before any timing.
+                if session.row.name == row_name and shard.cancel():
                     del self._running[shard]
 
 
-def _keep(kept: KeptOutputs, names: Sequence[str], results: Sequence[Sample]) -> None:
-    for name, outputs in zip(names, results, strict=True):
-        kept.write(name, outputs)
+def running_on(row: ResolvedRow, execution: Execution) -> str:
+    """Return the title of a progress bar that runs the row."""
+    return f"{row.name}: running on {execution.executed_on.replace('_', ' ')}"

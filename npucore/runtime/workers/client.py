@@ -1,119 +1,133 @@
-"""The caller's side of a row's worker."""
+"""This module starts the workers of rows, and runs bundles in them."""
 
 import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from npucore.config.rows.resolve import ResolvedRow
-from npucore.contracts.artifacts import Execution, Profile
-from npucore.contracts.bundle import Bundle
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import Profile
 from npucore.contracts.errors import BackendError
 from npucore.contracts.tensors import Sample
+from npucore.host.proxy import proxy_for, server_name
 from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.host.worker import Worker
+from npucore.runtime.sessions import Deployment
 from npucore.runtime.timing import measure
-from npucore.runtime.workers.session_checks import checked_outputs, require_as_named
+from npucore.runtime.workers.server import StageServer
 
-SERVER = "npucore.runtime.workers.server:StageServer"
+
+@dataclass(frozen=True)
+class RowWorker:
+    """A row worker is a process that has loaded one row's plugins."""
+
+    process: Worker
+    stages: StageServer
 
 
 class Workers:
-    """Gives each step a fresh worker, whose start can overlap with the work before it."""
+    """This class gives each step a fresh worker, which can start during the step before."""
 
     def __init__(self, logs: Path) -> None:
         self.logs = logs
         self._spare: dict[str, list[Worker]] = defaultdict(list)
         self._taken = weakref.WeakSet[Worker]()
-        self._taking = threading.Lock()
+        self._lock = threading.Lock()
         self._is_stopped = False
 
-    def log_of(self, row: str) -> Path:
-        return self.logs / f"{row}.log"
+    def log_of(self, row_name: str) -> Path:
+        """Return the file that holds what the row's workers print."""
+        return self.logs / f"{row_name}.log"
 
-    def prepare(self, job: ResolvedRow, count: int = 1) -> None:
-        while len(self._spare[job.name]) < count:
-            worker = Worker(SERVER, log=self.log_of(job.name), timeout=job.timeout)
-            self._spare[job.name].append(worker)
+    def start_ahead(self, row: ResolvedRow, count: int = 1) -> None:
+        """Start processes now, so that `count` of them are ready for `take`."""
+        while len(self._spare[row.name]) < count:
+            self._spare[row.name].append(self._start(row))
 
-    def take(self, job: ResolvedRow) -> AbstractContextManager[Worker]:
-        with self._taking:
+    @contextmanager
+    def take(self, row: ResolvedRow) -> Iterator[RowWorker]:
+        """Yield a worker for the row, and end it afterwards."""
+        with self._lock:
             if self._is_stopped:
                 raise BackendError("the run was stopped.")
-            self.prepare(job)
-            self._taken.add(worker := self._spare[job.name].pop(0))
-        return _started(worker, job)
+            self.start_ahead(row)
+            process = self._spare[row.name].pop(0)
+            self._taken.add(process)
+        with process:
+            stages = proxy_for(StageServer, process.call)
+            stages.start(
+                backend=row.backend,
+                extensions=row.plugins.extensions,
+                target=row.target,
+                options=row.options.model_dump(mode="json"),
+                recipe=row.recipe,
+                execute_on=row.execute_on,
+            )
+            yield RowWorker(process, stages)
 
     def stop(self) -> None:
         """Fail the calls that other threads are waiting on, and all later ones."""
-        with self._taking:
+        with self._lock:
             self._is_stopped = True
-            for worker in self._taken:
-                worker.kill()
+            for process in self._taken:
+                process.kill()
 
     def close(self) -> None:
-        with ExitStack() as ending:
-            for worker in chain.from_iterable(self._spare.values()):
-                ending.push(worker)
+        """End the processes that were started ahead and never taken."""
+        with ExitStack() as stack:
+            for process in chain.from_iterable(self._spare.values()):
+                stack.push(process)
 
-
-@contextmanager
-def _started(worker: Worker, job: ResolvedRow) -> Iterator[Worker]:
-    with worker:
-        worker.call("start", **start_arguments(job))
-        yield worker
-
-
-def start_arguments(job: ResolvedRow) -> dict[str, object]:
-    return {**vars(job.row), "extensions": job.plugins.extensions}
+    def _start(self, row: ResolvedRow) -> Worker:
+        return Worker(server_name(StageServer), log=self.log_of(row.name), timeout=row.timeout)
 
 
 class RemoteSession:
-    def __init__(self, worker: Worker, bundle: Bundle) -> None:
-        self._worker = worker
-        self._outputs = bundle.manifest.outputs
-        self.execution = Execution.model_validate(worker.call("open", path=bundle.path))
+    """A remote session runs a bundle in a worker. Samples cross to it as files."""
+
+    def __init__(self, worker: RowWorker, bundle: Path) -> None:
+        self._stages = worker.stages
+        self._folder = worker.process.folder
+        self.execution = self._stages.open(path=bundle)
 
     def stream(self, samples: Iterable[Sample]) -> Iterator[Sample]:
-        """The checked outputs of each sample, in order."""
+        """Yield the outputs of each sample, in order."""
         remaining = iter(samples)
         while files := self._write(islice(remaining, max(1, self.execution.batch_size))):
-            if (count := self._worker.call("run", files=files)) != len(files):
-                raise BackendError(f"the backend gave {count} results for {len(files)} samples.")
-            for file in files:
-                yield checked_outputs(read_arrays(file), self._outputs)
+            self._stages.run(files=files)
+            yield from map(read_arrays, files)
 
     def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
-        """By the vendor's profiler if the session has one, or else by timing it."""
+        """Return the latency. Timing is driven from here, so that no call outlasts the deadline."""
         (file,) = self._write([sample])
-        if reply := self._worker.call("profile", file=file, warmup=warmup, runs=runs):
-            return Profile.model_validate(reply)
-        return Profile(
-            latency=measure(lambda n: self._worker.call("time", file=file, runs=n), warmup, runs)
+        profile = self._stages.vendor_profile(file=file, warmup=warmup, runs=runs)
+        return profile or Profile(
+            latency=measure(lambda count: self._stages.time(file=file, runs=count), warmup, runs)
         )
 
     def _write(self, samples: Iterable[Sample]) -> list[Path]:
         files = []
         for position, sample in enumerate(samples):
-            files.append(self._worker.folder / f"npucore-sample-{position}.npz")
+            files.append(self._folder / f"npucore-sample-{position}.npz")
             write_arrays(files[-1], sample)
         return files
 
 
 @contextmanager
-def remote_session(job: ResolvedRow, bundle: Bundle, workers: Workers) -> Iterator[RemoteSession]:
-    with workers.take(job) as worker:
-        session = RemoteSession(worker, bundle)
+def remote_session(deployment: Deployment, workers: Workers) -> Iterator[RemoteSession]:
+    """Yield a session for the bundle in a worker of its own, and unload it afterwards."""
+    with workers.take(deployment.row) as worker:
+        session = RemoteSession(worker, deployment.bundle.path)
         try:
-            require_as_named(session.execution, job.row.execute_on)
             yield session
         finally:
-            # The results stand even if the vendor's library crashes as it unloads.
-            if worker.is_idle:
+            if worker.process.is_idle:
+                # The results stand even if the vendor's library crashes as it unloads.
                 with suppress(BackendError):
-                    worker.call("close")
+                    worker.stages.close()
                 if session.execution.executed_on == "device":
-                    worker.finish()
+                    worker.process.finish()

@@ -1,9 +1,10 @@
-"""What a worker runs: one row's stages, rebuilt from their names."""
+"""This module runs inside a row's worker, and calls the plugins' stages there."""
 
 from pathlib import Path
 from typing import Any
 
 from npucore.config.rows.plugins import Plugins
+from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import (
     Compiled,
     ExecutedOn,
@@ -14,21 +15,21 @@ from npucore.contracts.artifacts import (
     Quantized,
     Review,
 )
-from npucore.contracts.backend import Row
 from npucore.contracts.bundle import MANIFEST, Bundle, Manifest
 from npucore.contracts.errors import BackendError
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.results import Inspection
-from npucore.contracts.stages import Adopter, CostEstimator, Profiler, Session
+from npucore.contracts.stages import Adopter, Compiler, Converter, CostEstimator
 from npucore.contracts.tensors import TensorSpec
 from npucore.host.tensor_files import read_arrays, write_arrays
-from npucore.runtime.sessions import open_session
+from npucore.runtime.sessions import CheckedSession, Deployment
 
 
 class StageServer:
-    _plugins: Plugins
-    _row: Row[Any]
-    _session: Session
+    """A stage server serves one row. Call `start` first, and `open` before running a bundle."""
+
+    _row: ResolvedRow
+    _session: CheckedSession
 
     def start(
         self,
@@ -36,65 +37,79 @@ class StageServer:
         extensions: dict[str, Any],
         target: str | None,
         options: dict[str, Any],
-        recipe: dict[str, Any],
+        recipe: Recipe,
         execute_on: ExecutedOn | None,
     ) -> None:
-        self._plugins = Plugins(backend, extensions)
-        self._row = Row(
+        """Load the plugins of a row that the caller has validated."""
+        plugins = Plugins(backend, extensions)
+        self._row = ResolvedRow(
+            name=backend,
+            plugins=plugins,
             backend=backend,
             target=target,
-            options=self._plugins.backend.options.model_validate(options),
-            recipe=Recipe.model_validate(recipe),
+            options=plugins.parse_options(options, Path()),
+            recipe=recipe,
             execute_on=execute_on,
         )
 
-    def convert(self, model: object, folder: str) -> Model:
-        return self._plugins.converter(self._row).convert(Model.model_validate(model), Path(folder))
+    def convert(self, model: Model, folder: Path) -> Model:
+        """Return the model as the row's converter rewrites it."""
+        return self._converter().convert(model, folder)
 
-    def check(self, quantized: object) -> Review:
-        return self._plugins.converter(self._row).check(Quantized.model_validate(quantized))
+    def check(self, quantized: Quantized) -> Review:
+        """Return the converter's verdict on each node."""
+        return self._converter().check(quantized)
 
-    def compile(self, quantized: object, folder: str) -> Compiled:
-        compiler = self._plugins.compiler(self._row)
-        return compiler.compile(Quantized.model_validate(quantized), Path(folder))
+    def compile(self, quantized: Quantized, folder: Path) -> Compiled:
+        """Write the vendor's files into `folder`, and return what they are."""
+        return self._compiler().compile(quantized, folder)
 
-    def estimate(self, quantized: object) -> Latency | None:
-        compiler = self._plugins.compiler(self._row)
-        if not isinstance(compiler, CostEstimator):
-            return None
-        return compiler.estimate(Quantized.model_validate(quantized))
+    def estimate(self, quantized: Quantized) -> Latency | None:
+        """Return the compiler's latency estimate, if it makes any."""
+        compiler = self._compiler()
+        return compiler.estimate(quantized) if isinstance(compiler, CostEstimator) else None
 
     def adopt(
-        self, file: str, inputs: list[object], outputs: list[object], folder: str
+        self, file: Path, inputs: list[TensorSpec], outputs: list[TensorSpec], folder: Path
     ) -> Compiled:
-        compiler = self._plugins.compiler(self._row)
+        """Copy a precompiled file into `folder`, and return how its tensors map to these."""
+        compiler = self._compiler()
         if not isinstance(compiler, Adopter):
             raise BackendError(f"{self._row.backend} takes no precompiled file. Remove that key.")
-        specs = [[TensorSpec.model_validate(spec) for spec in side] for side in (inputs, outputs)]
-        return compiler.adopt(Path(file), specs[0], specs[1], Path(folder))
+        return compiler.adopt(file, inputs, outputs, folder)
 
-    def open(self, path: str) -> Execution:
-        bundle = Bundle(Path(path), Manifest.read(Path(path, MANIFEST)))
-        self._session = open_session(self._plugins.runtime(self._row), bundle)
-        return self._session.describe()
+    def open(self, path: Path) -> Execution:
+        """Load the bundle, and return what runs it."""
+        bundle = Bundle(path, Manifest.read(path / MANIFEST))
+        self._session = CheckedSession(Deployment(self._row, bundle))
+        return self._session.execution
 
-    def run(self, files: list[str]) -> int:
-        """Replace each file of inputs by its outputs. Returns how many came back."""
-        results = self._session.run([read_arrays(Path(file)) for file in files])
-        for file, outputs in zip(files, results, strict=False):
-            write_arrays(Path(file), outputs)
-        return len(results)
+    def run(self, files: list[Path]) -> None:
+        """Replace the inputs in each file with their outputs."""
+        results = self._session.run([read_arrays(file) for file in files])
+        for file, outputs in zip(files, results, strict=True):
+            write_arrays(file, outputs)
 
-    def time(self, file: str, runs: int) -> list[float]:
-        return [float(taken) for taken in self._session.time(read_arrays(Path(file)), runs)]
+    def time(self, file: Path, runs: int) -> list[float]:
+        """Return the milliseconds of each of `runs` inferences."""
+        return self._session.time(read_arrays(file), runs)
 
-    def profile(self, file: str, warmup: int, runs: int) -> Profile | None:
-        if not isinstance(self._session, Profiler):
+    def vendor_profile(self, file: Path, warmup: int, runs: int) -> Profile | None:
+        """Return the result of the session's own profiler, or None if it has none."""
+        if not self._session.has_profiler:
             return None
-        return self._session.profile(read_arrays(Path(file)), warmup, runs)
+        return self._session.profile(read_arrays(file), warmup, runs)
 
     def close(self) -> None:
+        """Unload the bundle."""
         self._session.close()
 
-    def inspect(self, backend: str, path: str) -> Inspection | None:
-        return Plugins(backend).inspect(Path(path))
+    def inspect(self, backend: str, path: Path) -> Inspection | None:
+        """Return what `backend` finds in a vendor's file. This needs no row."""
+        return Plugins(backend).inspect(path)
+
+    def _converter(self) -> Converter:
+        return self._row.plugins.converter(self._row.for_plugins)
+
+    def _compiler(self) -> Compiler:
+        return self._row.plugins.compiler(self._row.for_plugins)

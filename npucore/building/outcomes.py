@@ -1,0 +1,48 @@
+"""This module does a command's work on each row, and reports a row that fails as a result."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from npucore.building.output_folder import OutputFolder, keep_log
+from npucore.config.rows.failures import RowError
+from npucore.config.rows.row import InvalidRow, ResolvedRow
+from npucore.contracts.records import updated
+from npucore.contracts.results import Outcome
+from npucore.project.project import Project
+from npucore.runtime.workers.client import Workers
+
+_OutcomeT = TypeVar("_OutcomeT", bound=Outcome)
+
+
+def for_each_row(
+    project: Project,
+    result_type: type[_OutcomeT],
+    work: Callable[[ResolvedRow], _OutcomeT],
+    out: OutputFolder | None,
+) -> list[_OutcomeT]:
+    """Return the result of `work` for each row, or a failed result if it raises RowError."""
+    results = []
+    for row in project.rows:
+        if out is not None:
+            out.remove_files_about(row.name)
+        try:
+            if isinstance(row, InvalidRow):
+                raise row.error
+            results.append(work(row))
+        except RowError as error:
+            results.append(as_failed(result_type(**row.identity), error, project.workers, out))
+    return results
+
+
+def as_failed(
+    result: _OutcomeT, error: RowError, workers: Workers, out: OutputFolder | None
+) -> _OutcomeT:
+    """Return what is known of a row so far, marked with its failure and with its log kept."""
+    destination = out.log_of(result.name) if out else None
+    return updated(
+        result,
+        status="unavailable" if error.is_unavailable else "failed",
+        stage=error.stage,
+        error=str(error),
+        log=keep_log(workers.log_of(result.name), error.trace, destination),
+    )

@@ -1,0 +1,135 @@
+"""This module makes a row. A config and a bundle both get theirs from `make_row`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+from npucore.config import DEFAULT_TIMEOUT_S
+from npucore.config.rows.failures import RowError
+from npucore.config.rows.plugins import Plugins
+from npucore.config.rows.recipes import checked_recipe, valid_name
+from npucore.contracts.artifacts import ExecutedOn
+from npucore.contracts.backend import Row
+from npucore.contracts.errors import InputError, listed
+from npucore.contracts.recipe import Recipe, TargetRules
+from npucore.contracts.settings import Settings
+from npucore.contracts.stages import Quantizer, Runtime
+
+UNFUSED_SUFFIX = " (unfused)"
+"""The suffix for the copy of a row that runs without fusion. No user's row can have it."""
+
+
+class RowIdentity(TypedDict):
+    """These keys open every result of a row."""
+
+    name: str
+    backend: str
+    target: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolvedRow(Row[Any]):
+    """A resolved row adds the plugins that serve a `Row`, and the settings that the core reads."""
+
+    name: str
+    plugins: Plugins
+    timeout: float = DEFAULT_TIMEOUT_S
+    samples: int | None = None
+    precompiled: Path | None = None
+    allow_cpu_fallback: bool = False
+    cuts: tuple[str, ...] = ()
+    fuse: tuple[str, ...] = ()
+    in_multi_target_index: bool = False
+    """True if the row's entry in the config listed several targets."""
+
+    @property
+    def identity(self) -> RowIdentity:
+        """Return the row's name, backend and target."""
+        return RowIdentity(name=self.name, backend=self.backend, target=self.target)
+
+    @property
+    def for_plugins(self) -> Row[Any]:
+        """Return the plain `Row`, which is all that a plugin may depend on."""
+        return Row(**{field.name: getattr(self, field.name) for field in fields(Row)})
+
+    @property
+    def rules(self) -> TargetRules:
+        """Return the arithmetic of the row's target."""
+        return self.plugins.backend.rules(self.for_plugins)
+
+    @property
+    def needs_converter(self) -> bool:
+        """Return False if the converter would change nothing and refuse nothing."""
+        if self.cuts or self.plugins.extensions:
+            return True
+        return not self.plugins.backend.takes_any_model(self.for_plugins)
+
+    @property
+    def given_options(self) -> dict[str, Any]:
+        """Return the options that the user set, as JSON."""
+        options: Settings = self.options
+        return options.model_dump(mode="json", exclude_unset=True)
+
+    def quantizer(self) -> Quantizer:
+        """Return the quantizer that the plugins choose for this row."""
+        return self.plugins.quantizer(self.for_plugins, self.rules)
+
+    def runtime(self) -> Runtime:
+        """Return the runtime that the plugins choose for this row."""
+        return self.plugins.runtime(self.for_plugins)
+
+
+@dataclass(frozen=True)
+class InvalidRow:
+    """An invalid row is one whose plugin did not load. Every command reports it as failed."""
+
+    name: str
+    backend: str
+    target: str | None
+    error: RowError
+
+    @property
+    def identity(self) -> RowIdentity:
+        """Return the row's name, backend and target."""
+        return RowIdentity(name=self.name, backend=self.backend, target=self.target)
+
+
+def make_row(
+    plugins: Plugins,
+    *,
+    target: str | None,
+    options: Mapping[str, Any],
+    recipe: Recipe,
+    execute_on: ExecutedOn | None = None,
+    is_precompiled: bool = False,
+    base: Path = Path(),
+) -> ResolvedRow:
+    """Return a row that is named after its backend, or raise InputError if it is not valid.
+
+    Paths in `options` start at `base`. A precompiled file is not held to the recipe.
+    """
+    backend, name = plugins.backend, plugins.backend_name
+    parsed_options = plugins.parse_options(options, base)
+    target = target or backend.default_target
+    if target:
+        target = valid_name("target", target, backend.targets(parsed_options))
+    if execute_on not in {None, *backend.executes_on}:
+        raise InputError(
+            f"{name} cannot execute on {execute_on}. "
+            f"Set execute_on to one of: {listed(backend.executes_on)}."
+        )
+    row = ResolvedRow(
+        name=name,
+        plugins=plugins,
+        backend=name,
+        target=target,
+        options=parsed_options,
+        recipe=recipe,
+        execute_on=execute_on,
+    )
+    backend.validate(row.for_plugins)
+    if is_precompiled:
+        return row
+    methods = list(plugins.range_methods())
+    return replace(row, recipe=checked_recipe(recipe, row.rules, methods, target or name))

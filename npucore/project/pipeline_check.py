@@ -1,0 +1,40 @@
+"""This module refuses a pipeline that does not fit the model, before any data is read."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from npucore.contracts.artifacts import Model
+from npucore.contracts.errors import InputError
+from npucore.contracts.operators import Geometry, Scene
+from npucore.discovery.registry import code_digest
+from npucore.host.cache import Cache
+from npucore.host.digests import digest
+from npucore.vision.images import image_shape
+from npucore.vision.pipeline import Pipeline, Stopwatch
+from npucore.vision.results import Postprocessor
+
+
+def require_pipeline_fits(pipeline: Pipeline, model: Model, cache: Cache) -> None:
+    """Raise InputError if no image could pass through the steps and the model."""
+    size = pipeline.sizes()[-1]
+    shape = None
+    with suppress(ValueError, IndexError):
+        shape = image_shape(model.inputs[0])
+    if size and shape and size != shape[:2]:
+        raise InputError(
+            f"preprocess: it ends at {list(size)}, but the model takes {list(shape[:2])}."
+        )
+    if not pipeline.postprocess or any(None in spec.shape for spec in model.outputs):
+        return
+
+    def postprocess_zeros(folder: Path) -> None:
+        image = np.zeros(shape or (1, 1, 1), np.uint8)
+        scene = Scene(Geometry(image.shape[:2]), image)
+        outputs = {spec.name: np.zeros(spec.static_shape, spec.dtype) for spec in model.outputs}
+        Postprocessor(pipeline, Stopwatch()).add(outputs, scene, is_last=True)
+
+    # The result is cached, because decoders need ONNX, which is slow to import.
+    key = digest(model.digest, pipeline.dump(), code_digest("npucore"))
+    cache.fetch("pipeline", key, postprocess_zeros)

@@ -1,0 +1,111 @@
+"""This module makes a bundle of a vendor's file that someone else compiled."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from npucore.config.rows.failures import RowError, at_stage
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.bundle import MANIFEST, Bundle, Manifest
+from npucore.contracts.errors import BackendError, InputError, UnavailableError
+from npucore.contracts.results import Inspection
+from npucore.contracts.tensors import TensorSpec
+from npucore.discovery.registry import BACKENDS, code_digest, installed, load_backend
+from npucore.host.cache import Cache
+from npucore.host.digests import digest, file_digest
+from npucore.host.proxy import proxy_for, server_name
+from npucore.host.worker import Worker
+from npucore.runtime.manifests import ManifestWriter, require_usable
+from npucore.runtime.workers.client import Workers
+from npucore.runtime.workers.server import StageServer
+from npucore.vision.pipeline import Pipeline
+
+_INSPECTION_TIMEOUT_S = 120
+
+
+def inspect_vendor_file(file: Path) -> Inspection | None:
+    """Return what the first backend that knows the file's format finds in it."""
+    with (
+        tempfile.TemporaryDirectory(prefix="npucore-") as scratch,
+        Worker(
+            server_name(StageServer), log=Path(scratch, "worker.log"), timeout=_INSPECTION_TIMEOUT_S
+        ) as worker,
+    ):
+        stages = proxy_for(StageServer, worker.call)
+        for backend in filter(_loads, installed(BACKENDS)):
+            try:
+                found = stages.inspect(backend=backend, path=file.absolute())
+            except BackendError as error:
+                kind = UnavailableError if isinstance(error, UnavailableError) else InputError
+                raise kind(f"{file}: {error}") from error
+            if found is not None:
+                return found.model_copy(update={"backend": backend})
+    return None
+
+
+def _loads(backend: str) -> bool:
+    try:
+        with at_stage("setup"):
+            load_backend(backend)
+    except (RowError, InputError):
+        return False
+    return True
+
+
+def bundle_precompiled(
+    file: Path,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    manifests: ManifestWriter,
+    workers: Workers,
+    folder: Path,
+) -> None:
+    """Fill `folder` with a bundle that runs `file` under these inputs and outputs."""
+    with at_stage("compile"), workers.take(manifests.row) as worker:
+        compiled = worker.stages.adopt(
+            file=file.absolute(), inputs=list(inputs), outputs=list(outputs), folder=folder
+        )
+        require_usable(compiled, folder)
+    manifests.write(folder, compiled, inputs=inputs, outputs=outputs)
+
+
+class VendorFile:
+    """A vendor file is run without its ONNX model, so it keeps its own names and layouts."""
+
+    def __init__(self, path: Path) -> None:
+        def inspect_into(folder: Path) -> None:
+            found = inspect_vendor_file(path)
+            if found is None:
+                raise InputError(
+                    f"{path}: not a bundle or a compiled model. Use `npucore build` first."
+                )
+            found.write(folder / "inspection.json")
+
+        self._path = path
+        self._cache = Cache()
+        self._digest = digest(file_digest(path), path.suffix, code_digest("npucore"))
+        entry = self._cache.fetch("inspected", self._digest, inspect_into)
+        self.inspection = Inspection.read(entry.path / "inspection.json")
+
+    def bundle_for(self, row: ResolvedRow) -> Bundle:
+        """Return a bundle in the cache, whose quantized inputs and outputs take float values."""
+
+        def produce(folder: Path) -> None:
+            inputs = self._in_float(self.inspection.inputs)
+            outputs = self._in_float(self.inspection.outputs)
+            manifests = ManifestWriter(row, Pipeline(), {})
+            bundle_precompiled(
+                self._path, inputs, outputs, manifests, Workers(folder.parent), folder
+            )
+
+        options = row.options.model_dump(mode="json")
+        key = digest(self._digest, row.target, options, row.plugins.code_digests)
+        folder = self._cache.fetch("adopted", key, produce).path
+        return Bundle(folder, Manifest.read(folder / MANIFEST))
+
+    def _in_float(self, specs: Sequence[TensorSpec]) -> list[TensorSpec]:
+        quantized = self.inspection.encodings
+        return [
+            spec.model_copy(update={"dtype": "float32"}) if spec.name in quantized else spec
+            for spec in specs
+        ]
