@@ -4,7 +4,8 @@ import yaml
 
 import npucore
 from npucore.analysis.tuning import trials
-from npucore.contracts.artifacts import Latency
+from npucore.analysis.tuning.search import raised
+from npucore.sdk import Latency, Precision, Recipe, TargetRules
 from support.pictures import PIPELINE, square_detector, write_squares
 from support.planted import PLAIN, planted
 
@@ -24,7 +25,9 @@ def faulty(workspace):
 
 def test_a_free_remedy_comes_before_more_bits_and_the_file_runs_anywhere(workspace, tmp_path):
     (row,) = tuned(workspace.use(planted(0, "outlier")[0]), 28).results
-    assert (row.passed, row.chosen.kind, row.trials[0].passed) == (True, "free", False)
+    assert not row.trials[0].passed
+    assert row.passed
+    assert row.chosen.kind == "free"
     assert (row.confirmed.samples, row.confirmed.executed_on) == (6, "host")
     moved = (workspace.out / "tuned.yaml").rename(tmp_path / "tuned.yaml")
     assert npucore.compare(moved, tmp_path / "again").exit_code == 0
@@ -32,11 +35,13 @@ def test_a_free_remedy_comes_before_more_bits_and_the_file_runs_anywhere(workspa
 
 def test_only_the_layers_at_fault_get_more_bits_and_a_stopped_search_resumes(faulty, monkeypatch):
     stopped = tuned(faulty, 28, budget=0)
-    assert (stopped.exit_code, stopped.results[0].out_of_time) == (1, True)
+    assert stopped.exit_code == 1
+    assert stopped.results[0].out_of_time
     assert [trial.kind for trial in stopped.results[0].trials] == ["start"]
     (row,) = tuned(faulty, 28).results
     recipe = yaml.safe_load((faulty.out / "tuned.yaml").read_text())["backends"][0]["quantization"]
-    assert (row.passed, recipe["precision"]) == (True, "w8a8")
+    assert row.passed
+    assert recipe["precision"] == "w8a8"
     assert recipe["overrides"] == dict.fromkeys(["conv1", "act1", "conv2"], "w8a16")
     assert 'class="ring"' in (faulty.out / "tuning.html").read_text()
     monkeypatch.setattr(trials, "score", None)  # Every trial must now come from the cache.
@@ -60,7 +65,8 @@ def test_a_uniform_precision_wins_where_the_backend_finds_a_mix_slower(faulty, m
 def test_an_unreachable_gate_exits_1_with_the_best_recipe(faulty):
     faulty.config({"backend": "qnn", "samples": 2}, gates={"min_sqnr_db": 150})
     done = faulty.cli("tune", "config.yaml", "--out", "out")
-    assert (done.returncode, "No recipe passes" in done.stdout) == (1, True), done.stderr
+    assert done.returncode == 1, done.stderr
+    assert "No recipe passes" in done.stdout
     assert "precision: fp16" in (faulty.out / "tuned.yaml").read_text()
 
 
@@ -69,6 +75,26 @@ def test_a_pipelines_files_and_task_gates_carry_over(workspace, tmp_path):
     config = workspace.config(**keys, gates={"max_drop": {"map": 1}})
     assert npucore.tune(config, workspace.out).exit_code == 0
     assert npucore.compare(workspace.out / "tuned.yaml", tmp_path / "again").exit_code == 0
+
+
+@pytest.mark.usefixtures("faulty_plugins")
+def test_the_file_of_an_extensions_step_is_still_found_from_the_tuned_config(workspace, tmp_path):
+    keys = PIPELINE | write_squares(workspace.use(square_detector()).path)
+    (workspace.path / "factor.txt").write_text("1")
+    keys["preprocess"] = [*keys["preprocess"], {"dim_by_file": {"file": "factor.txt"}}]
+    config = workspace.config(**keys, extensions="steps", gates={"min_sqnr_db": 5})
+    assert npucore.tune(config, workspace.out).exit_code == 0
+    assert npucore.compare(workspace.out / "tuned.yaml", tmp_path / "again").exit_code == 0
+
+
+@pytest.mark.parametrize("override", list(Precision))
+@pytest.mark.parametrize("precision", list(Precision))
+def test_raising_a_recipe_never_takes_bits_from_an_override(precision, override):
+    rules = TargetRules(precisions=frozenset(Precision))
+    recipe = raised(Recipe(precision="w4a8", overrides={"node": override}), precision, rules)
+    result = recipe.overrides.get("node", recipe.precision)
+    assert result.weight_bits >= max(precision.weight_bits, override.weight_bits)
+    assert result.activation_bits >= max(precision.activation_bits, override.activation_bits)
 
 
 def test_what_cannot_be_tuned_is_refused_at_once(workspace):

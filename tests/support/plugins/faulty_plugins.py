@@ -132,12 +132,19 @@ class Dim(sdk.Preprocess):
         return pixels * self.factor
 
 
+class DimByFile(sdk.Preprocess):
+    file: sdk.ConfigPath
+
+    def __call__(self, pixels):
+        return pixels * float(self.file.read_text())
+
+
 class Steps:
     api_version = 1
 
     @sdk.hookimpl
     def npucore_operators(self):
-        return {"dim": Dim}
+        return {"dim": Dim, "dim_by_file": DimByFile}
 
 
 class MaxError:
