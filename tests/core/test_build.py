@@ -28,11 +28,14 @@ def test_rows_share_one_pass_and_only_a_change_of_content_misses_the_cache(works
     def cached():
         return [row.cached for row in npucore.build(config, workspace.out).results]
 
-    assert (cached(), len(passes)) == ([False, False], 1)
+    assert cached() == [False, False]
+    assert len(passes) == 1
     (folder / "3.npy").touch()
-    assert (cached(), len(passes)) == ([True, True], 1)
+    assert cached() == [True, True]
+    assert len(passes) == 1
     np.save(folder / "3.npy", workspace.evaluation["image"][3] * 2)
-    assert (cached(), len(passes)) == ([False, False], 2)
+    assert cached() == [False, False]
+    assert len(passes) == 2
 
 
 def test_a_damaged_cache_entry_is_built_again(workspace, cache_folder):

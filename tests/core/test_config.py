@@ -121,5 +121,6 @@ def test_a_rows_quantization_is_laid_over_the_top_level_one(rows):
         quantization: {precision: w8a16, per_channel: false, overrides: {a: fp16, b: fp16}}
         backends: [{backend: ort, quantization: {precision: w8a8, overrides: {a: fp32}}}]""")
     recipe = named["ort"].recipe
-    assert (recipe.precision, recipe.per_channel) == ("w8a8", False)
+    assert recipe.precision == "w8a8"
+    assert recipe.per_channel is False
     assert list(recipe.overrides.items()) == [("b", "fp16"), ("a", "fp32")]

@@ -8,7 +8,7 @@ from PIL import Image
 import npucore
 from npucore.analysis.diagnosis.attribution import attribute
 from npucore.analysis.diagnosis.replay import Replay
-from npucore.analysis.diagnosis.rounded_tensors import find_suspects
+from npucore.analysis.diagnosis.rounded_tensors import rounded_tensors
 from npucore.evaluation.data_checks import data_faults, summarise
 from npucore.sdk import TargetRules
 from support.models import parse, rows_of, run_onnx, samples_for, sqnr
@@ -42,7 +42,9 @@ def test_a_planted_fault_is_named_first_and_its_remedy_works(fault, kind, seed, 
 def test_a_healthy_model_raises_no_alarm_on_any_backend(workspace, qualcomm):
     rows = diagnosed(workspace.use(planted(0)[0]), "ort", "qnn", "snpe", "ascend")
     for row in rows:
-        assert (row.status, row.alarms, row.warnings[1:]) == ("ok", (), ()), row.name
+        assert row.status == "ok", row.error
+        assert row.alarms == (), row.name
+        assert row.warnings[1:] == (), row.name
         assert row.summary[0].startswith("No fault found")
     assert [row.layers_tapped for row in rows[1:]] == [6, 6, 10]
     content = json.loads((workspace.out / "diagnosis.json").read_text())["results"][1]
@@ -162,14 +164,12 @@ def test_an_activations_noise_is_what_rounding_it_alone_gives(seed, tmp_path):
     model = random_graph(seed)[0]
     result, samples = quantized(model, tmp_path, **PLAIN), rows_of(samples_for(model, 3, seed=1))
     graph = ir.load(result.source.path)
-    suspects = list(find_suspects(graph.graph, graph.graph, result.plan, TargetRules()))
-    blames = attribute(Replay(graph, suspects, result.plan), suspects, samples)
-    worst = next(blame for blame in blames if blame.suspect.kind == "activation")
-    tensor, grid = worst.suspect.tensor, worst.suspect.encoding
-    constants = [
-        ir.val(name, const_value=ir.tensor(content, name=name))
-        for name, content in (("s", np.float32(grid.scale[0])), ("z", np.uint8(grid.zero_point[0])))
-    ]
+    tensors = list(rounded_tensors(graph.graph, graph.graph, result.plan, TargetRules()))
+    contributions = attribute(Replay(graph, tensors, result.plan), tensors, samples)
+    worst = next(each for each in contributions if each.tensor.kind == "activation")
+    tensor, encoding = worst.tensor.value, worst.tensor.encoding
+    contents = {"s": np.float32(encoding.scale[0]), "z": np.uint8(encoding.zero_point[0])}
+    constants = [ir.val(n, const_value=ir.tensor(contents[n], name=n)) for n in contents]
     down = ir.node("QuantizeLinear", [None, *constants])
     up = ir.node("DequantizeLinear", [down.outputs[0], *constants])
     tensor.replace_all_uses_with(up.outputs[0], replace_graph_outputs=True)

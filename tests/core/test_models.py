@@ -30,10 +30,10 @@ def write(workspace):
 
     def write(step=(), head=(), **keys):
         models = {
-            name: own
-            if isinstance(own, str)
-            else {"model": f"{name}.onnx", "backend": "ort"} | dict(own)
-            for name, own in (("step", step), ("head", head))
+            name: entry
+            if isinstance(entry, str)
+            else {"model": f"{name}.onnx", "backend": "ort"} | dict(entry)
+            for name, entry in (("step", step), ("head", head))
         }
         path = workspace.path / "models.yaml"
         path.write_text(yaml.safe_dump({"models": models, "calibration": "recorded"} | keys))
@@ -54,7 +54,8 @@ def test_record_compare_and_ship(write, workspace):
     sqnr = {row.name: row.metrics["sqnr_db"] for row in report.results}
     assert sqnr["head"] < 10 < 20 < sqnr["step"] < 60
     assert report.together.metrics["sqnr_db"] < 10
-    assert (report.exit_code, report.summary[1][:24]) == (0, "Only head on ort (host):")
+    assert report.exit_code == 0
+    assert report.summary[1].startswith("Only head on ort (host):")
     assert json.loads((workspace.out / "models.json").read_text())["cases"] == 8
     assert "Only head" in (workspace.out / "models.html").read_text()
 

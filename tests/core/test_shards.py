@@ -81,7 +81,8 @@ def test_a_stopped_run_resumes_and_a_damaged_output_is_made_again(many, cache_fo
 
     (resumed,) = npucore.compare(config, many.out).results
     assert len(diary(many, "run")) == SAMPLES - len(kept) + 1 > 1
-    assert (resumed.samples, resumed.metrics["sqnr_db"] > 30) == (SAMPLES, True)
+    assert resumed.samples == SAMPLES
+    assert resumed.metrics["sqnr_db"] > 30
 
 
 @pytest.mark.slow
@@ -158,7 +159,8 @@ def test_a_worker_is_killed_and_no_sample_is_lost_or_counted_twice(many, cluster
     host, simulated, declared, nowhere = report
     assert [r["executed_on"] for r in report] == ["host", "vendor_simulator", "device", None]
     assert (host["latency"]["source"], declared["latency"]["source"]) == ("measured", "measured")
-    assert (nowhere["status"], "--resources chip1=1" in nowhere["error"]) == ("unavailable", True)
+    assert nowhere["status"] == "unavailable"
+    assert "--resources chip1=1" in nowhere["error"]
     runs = diary(many, "run")
     assert {entry["host"] for entry in runs if entry["on"] == "device"} == {"survivor"}
     assert {entry["host"] for entry in runs} == {"doomed", "survivor"}

@@ -1,10 +1,12 @@
-"""How much of the output's noise each rounded tensor causes.
+"""This module measures how much of the output's noise each rounded tensor causes.
 
-Each suspect is followed to the output on the two samples that it disturbs most where it enters,
-and scaled to the others by how much it disturbs them. The leaders are then followed on all samples.
+Each tensor is followed to the output on the two samples that it disturbs most where it enters.
+Its noise on the other samples is estimated from how much it disturbs them. The noisiest tensors
+are then followed on all samples.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -17,121 +19,124 @@ from npucore.contracts.tensors import Array, Sample
 from npucore.host.machine import usable_cores
 from npucore.quant.grids import span
 
-LEADERS = 16
-_SCREENED = 2
+MEASURED_EXACTLY = 16
+_SCREENING_SAMPLES = 2
 
 
 @dataclass(frozen=True)
 class NoiseContribution:
-    suspect: RoundedTensor
+    """A noise contribution is what rounding one tensor, and no other, does to the outputs."""
+
+    tensor: RoundedTensor
     noise: float
-    """Over the signal, summed over the outputs."""
+    """The ratio of noise to signal, summed over the outputs."""
     clipping: float
+    """The share of the noise that comes from values outside the encoding's range."""
 
 
 def attribute(
-    replay: Replay, suspects: Sequence[RoundedTensor], samples: Sequence[Sample]
+    replay: Replay, tensors: Sequence[RoundedTensor], samples: Sequence[Sample]
 ) -> list[NoiseContribution]:
-    """Worst first. The first `LEADERS` are measured on every sample."""
-    study = _Study(replay, suspects, samples)
-    study.follow(
-        (at, int(sample))
-        for at, row in enumerate(study.local)
-        for sample in np.argsort(-row)[:_SCREENED]
-        if row[sample] > 0
-    )
-    # Once the leaders are known exactly, an estimate may rank among them, so this repeats.
-    while pairs := [
-        (int(at), int(sample))
-        for at in np.argsort(-study.totals(), kind="stable")[:LEADERS]
-        for sample in np.flatnonzero(np.isnan(study.noise[at]) & (study.local[at] > 0))
-    ]:
-        study.follow(pairs)
-    totals = study.totals()
-    order = np.argsort(-totals, kind="stable").tolist()
-    clipping = study.clipping(order[:LEADERS])
-    return [NoiseContribution(suspects[at], float(totals[at]), clipping.get(at, 0)) for at in order]
+    """Return the contributions, largest first. The first `MEASURED_EXACTLY` are not estimates."""
+    table = _NoiseTable(replay, tensors, samples)
+    pending = np.zeros_like(table.local, bool)
+    most_disturbed = np.argsort(-table.local, axis=1)[:, :_SCREENING_SAMPLES]
+    np.put_along_axis(pending, most_disturbed, True, axis=1)
+    pending &= table.local > 0
+    order = table.ranking()
+    # Once the noisiest are known exactly, an estimate may rank among them, so this repeats.
+    while pending.any():
+        table.measure(pending)
+        order = table.ranking()
+        pending = np.isnan(table.noise) & (table.local > 0)
+        pending[order[MEASURED_EXACTLY:]] = False
+    totals = table.totals()
+    clipping = table.clipping_shares(order[:MEASURED_EXACTLY])
+    return [NoiseContribution(tensors[at], float(totals[at]), clipping.get(at, 0)) for at in order]
 
 
 def squared_error(expected: Array, actual: Array | float = 0.0) -> float:
-    """Of the difference, where the reference is an ordinary number."""
+    """Return the sum of squared differences. If that is not finite, skip masked positions."""
     with np.errstate(all="ignore"):
         difference = np.subtract(expected, actual, dtype=np.float32).reshape(-1)
-        if not np.isfinite(total := float(np.einsum("i,i", difference, difference))):
-            kept = difference[np.abs(expected).reshape(-1) < 1e9].astype(float)
-            total = float(np.square(np.nan_to_num(kept, nan=1e30).clip(-1e30, 1e30)).sum())
-    return total
+        total = float(np.einsum("i,i", difference, difference))
+        if np.isfinite(total):
+            return total
+        kept = difference[np.abs(expected).reshape(-1) < 1e9].astype(float)
+        return float(np.square(np.nan_to_num(kept, nan=1e30).clip(-1e30, 1e30)).sum())
 
 
-class _Study:
+class _NoiseTable:
+    """The table has a row for each tensor and a column for each sample.
+
+    `local` is the error where the rounding enters. `noise` is that at the outputs, or NaN until
+    it has been measured.
+    """
+
     def __init__(
-        self, replay: Replay, suspects: Sequence[RoundedTensor], samples: Sequence[Sample]
+        self, replay: Replay, tensors: Sequence[RoundedTensor], samples: Sequence[Sample]
     ) -> None:
-        self._replay, self._suspects, self._samples = replay, suspects, samples
-        self._signal = dict.fromkeys(replay.outputs, 1e-30)
-        self.local = np.zeros((len(suspects), len(samples)))
+        self._replay = replay
+        self._tensors = tensors
+        self._samples = samples
+        self._signal = Counter(dict.fromkeys(replay.outputs, 1e-30))
+        self.local = np.zeros((len(tensors), len(samples)))
         self.noise = np.full_like(self.local, np.nan)
         with ThreadPoolExecutor(usable_cores()) as pool:
-            for at, (signal, local) in enumerate(pool.map(self._disturbances, samples)):
-                self.local[:, at] = local
-                self._signal = {name: self._signal[name] + signal[name] for name in signal}
+            for column, (signal, local) in enumerate(pool.map(self._local_errors, samples)):
+                self.local[:, column] = local
+                self._signal.update(signal)
 
     def totals(self) -> Array:
+        """Return each tensor's measured noise, scaled up to all samples by its local error."""
         seen = np.where(np.isnan(self.noise), 0, self.local).sum(1)
         return np.asarray(np.nansum(self.noise, 1) * self.local.sum(1) / np.where(seen, seen, 1))
 
-    def follow(self, pairs: Iterable[tuple[int, int]]) -> None:
-        for pair, noise in self._measure(pairs, self._replay.change_of).items():
-            self.noise[pair] = noise
+    def ranking(self) -> list[int]:
+        return [int(row) for row in np.argsort(-self.totals(), kind="stable")]
 
-    def clipping(self, chosen: Iterable[int]) -> dict[int, float]:
-        """Judged on the sample that each suspect harms most, by clipping it and not rounding."""
+    def measure(self, cells: Array) -> None:
+        self.noise[cells] = self._output_noise(cells, self._replay.change_of)[cells]
 
-        def clipped(suspect: RoundedTensor, tensors: Sample) -> Sample:
-            assert suspect.encoding is not None
-            name = str(suspect.tensor.name)
-            return {name: tensors[name].clip(*span(suspect.encoding))}
+    def clipping_shares(self, rows: Iterable[int]) -> dict[int, float]:
+        """Clip each activation without rounding it, on the sample that it harms most."""
+        cells = np.zeros_like(self.local, bool)
+        for row in rows:
+            if self._tensors[row].kind == "activation" and self._tensors[row].encoding:
+                cells[row, np.nan_to_num(self.noise[row]).argmax()] = True
+        cells &= self.noise > 0
+        shares = self._output_noise(cells, _clipped)[cells] / self.noise[cells]
+        return dict(zip(cells.nonzero()[0].tolist(), shares.clip(max=1).tolist(), strict=True))
 
-        pairs = [
-            (at, int(np.nan_to_num(self.noise[at]).argmax()))
-            for at in chosen
-            if self._suspects[at].kind == "activation" and self._suspects[at].encoding
-        ]
-        return {
-            pair[0]: min(1.0, noise / self.noise[pair])
-            for pair, noise in self._measure(pairs, clipped).items()
-            if self.noise[pair] > 0
-        }
+    def _local_errors(self, sample: Sample) -> tuple[dict[str, float], list[float]]:
+        values = self._replay.run(sample)
+        errors = []
+        for tensor in self._tensors:
+            change = self._replay.change_of(tensor, values)
+            errors.append(sum(squared_error(values[name], change[name]) for name in change))
+        return {name: squared_error(values[name]) for name in self._replay.outputs}, errors
 
-    def _disturbances(self, sample: Sample) -> tuple[dict[str, float], list[float]]:
-        tensors = self._replay.run(sample)
-        changes = (self._replay.change_of(suspect, tensors) for suspect in self._suspects)
-        return (
-            {name: squared_error(tensors[name]) for name in self._replay.outputs},
-            [
-                sum(squared_error(tensors[name], new) for name, new in change.items())
-                for change in changes
-            ],
-        )
-
-    def _measure(
-        self, pairs: Iterable[tuple[int, int]], change_of: Callable[[RoundedTensor, Sample], Sample]
-    ) -> dict[tuple[int, int], float]:
-        def noise_of(tensors: Mapping[str, Array], at: int) -> float:
-            outputs = self._replay.follow(change_of(self._suspects[at], tensors), tensors)
-            # An output that changes its shape is as good as lost.
+    def _output_noise(
+        self, cells: Array, change_of: Callable[[RoundedTensor, Sample], Sample]
+    ) -> Array:
+        def noise_of(values: Sample, row: int) -> float:
+            outputs = self._replay.follow(change_of(self._tensors[row], values), values)
+            # An output that changes its shape counts as lost altogether.
             return sum(
-                squared_error(tensors[name], new if new.shape == tensors[name].shape else 0)
+                squared_error(values[name], new if new.shape == values[name].shape else 0)
                 / self._signal[name]
                 for name, new in outputs.items()
             )
 
-        wanted, found = list(pairs), dict[tuple[int, int], float]()
+        noise = np.zeros_like(self.local)
         with ThreadPoolExecutor(usable_cores()) as pool:
-            for sample in sorted({sample for _, sample in wanted}):
-                chosen = [at for at, own in wanted if own == sample]
-                measure = partial(noise_of, self._replay.run(self._samples[sample]))
-                found |= {
-                    (at, sample): n for at, n in zip(chosen, pool.map(measure, chosen), strict=True)
-                }
-        return found
+            for column in np.flatnonzero(cells.any(axis=0)).tolist():
+                values = self._replay.run(self._samples[column])
+                rows = np.flatnonzero(cells[:, column])
+                noise[rows, column] = list(pool.map(partial(noise_of, values), rows))
+        return noise
+
+
+def _clipped(tensor: RoundedTensor, values: Sample) -> Sample:
+    assert tensor.encoding is not None
+    return {tensor.name: values[tensor.name].clip(*span(tensor.encoding))}

@@ -3,12 +3,7 @@
 from pathlib import Path
 
 from npucore.analysis.diagnosis.culprits import user_node
-from npucore.analysis.diagnosis.divergence import (
-    REPRODUCER_FILES,
-    add_taps,
-    first_mismatch,
-    tap_names,
-)
+from npucore.analysis.diagnosis.divergence import add_taps, first_mismatch, tap_names
 from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis
 from npucore.building.compile import compile_part
 from npucore.building.quantize import QuantizedPart
@@ -16,11 +11,9 @@ from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Model
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.diagnosis import Divergence
-from npucore.contracts.errors import InputError
 from npucore.contracts.records import updated
 from npucore.contracts.tensors import Sample
 from npucore.graph.files import load_model, save_model
-from npucore.host.tensor_files import is_our_archive
 from npucore.project.project import Project
 from npucore.runtime.manifests import ManifestWriter
 from npucore.runtime.sessions import Deployment
@@ -63,9 +56,6 @@ def find_divergence(analysis: NoiseAnalysis, tensors: Sample, folder: Path) -> D
     mismatch = first_mismatch(load_model(quantized.simulation), quantized.plan, tensors)
     if mismatch is None:
         return None
-    if folder.exists() and not is_our_archive(folder / REPRODUCER_FILES[1]):
-        raise InputError(f"{folder}: already exists, and npucore did not write it. Move it.")
-    folder.mkdir(exist_ok=True)
     mismatch.write(folder)
     graph = analysis.float_model.graph
     producers = {value.name: str(node.name) for node in graph for value in node.outputs}

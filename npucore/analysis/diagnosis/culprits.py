@@ -1,16 +1,17 @@
-"""Turns a ranking of tensors into culprits under the user's node names, each with a remedy."""
+"""This module names the noisiest tensors by the user's own nodes, and gives each a remedy."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from npucore.analysis.diagnosis.attribution import LEADERS, NoiseContribution
+from npucore.analysis.diagnosis.attribution import MEASURED_EXACTLY, NoiseContribution
 from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor
+from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.diagnosis import Culprit, Histogram
-from npucore.contracts.plan import Plan
+from npucore.contracts.plan import Encoding, Plan
 from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import ALGORITHMS, Recipe, TargetRules
+from npucore.contracts.recipe import ALGORITHMS
 from npucore.contracts.tensors import Array, Sample
 from npucore.graph.editing import constant, is_op
 from npucore.metrics.fidelity import sqnr_db
@@ -18,106 +19,115 @@ from npucore.quant.grids import span
 from npucore.quant.layers import Layer
 
 _BINS = 48
-_UNEVEN = 4  # The widest channel, over the median one.
+_UNEVEN_RATIO = 4  # Channels are uneven if the widest is this many times the median one.
 
 
-def user_node(name: str | None, known: Collection[str]) -> str:
-    """A node that the quantizer added is named after the one that it serves."""
+def user_node(name: str | None, user_nodes: Collection[str]) -> str:
+    """Return the user's node after which a node that the quantizer added is named."""
     stem = str(name)
-    while stem not in known and "/" in stem:
+    while stem not in user_nodes and "/" in stem:
         stem = stem.rpartition("/")[0]
-    return stem if stem in known else str(name)
-
-
-def overrides_for(
-    suspect: RoundedTensor, plan: Plan, rules: TargetRules, known: Collection[str]
-) -> dict[str, Precision]:
-    """The next precision that makes the suspect finer, for each node that has a say in it."""
-    overrides = {}
-    for node in suspect.deciders:
-        own = plan.precisions.get(str(node.name))
-        if own is None:
-            continue
-        finer = [p for p in rules.finer_precisions(own) if p.is_finer_for(suspect.kind, own)]
-        if finer:
-            overrides[user_node(node.name, known)] = finer[0]
-    return overrides
+    return stem if stem in user_nodes else str(name)
 
 
 def name_culprits(
-    blames: Sequence[NoiseContribution],
-    tensors: Sample,
+    contributions: Sequence[NoiseContribution],
+    values: Sample,
     plan: Plan,
-    recipe: Recipe,
-    rules: TargetRules,
-    known: Collection[str],
-) -> tuple[Culprit, ...]:
-    """`tensors` are the float model's on one sample, for the histograms."""
-    total, culprits = sum(blame.noise for blame in blames), []
-    for blame in (blame for blame in blames[:LEADERS] if blame.noise > 0):
-        suspect = blame.suspect
-        content = constant(suspect.tensor)
-        content = tensors[str(suspect.tensor.name)] if content is None else content
-        overrides = overrides_for(suspect, plan, rules, known)
-        remedies = _free_remedies(blame, content, recipe, rules)
+    row: ResolvedRow,
+    user_nodes: Collection[str],
+) -> Iterator[Culprit]:
+    """Yield the largest contributions as culprits, with histograms of the float `values`."""
+    total = sum(contribution.noise for contribution in contributions)
+    for contribution in contributions[:MEASURED_EXACTLY]:
+        if contribution.noise <= 0:
+            return
+        tensor = contribution.tensor
+        content = constant(tensor.value)
+        if content is None:
+            content = values[tensor.name]
+        overrides = _finer_overrides(tensor, plan, row, user_nodes)
+        remedies = list(_free_remedies(contribution, content, row))
         if overrides:
             remedies.append(f"set overrides: {json.dumps(overrides, ensure_ascii=False)}")
         remedy = "; or ".join(remedies) or "choose a target with more bits, or retrain the layer"
-        culprits.append(
-            Culprit(
-                node=user_node(suspect.node.name, known),
-                tensor=str(suspect.tensor.name),
-                kind=suspect.kind,
-                share=blame.noise / total,
-                sqnr_db=sqnr_db(1, blame.noise),
-                clipping=blame.clipping,
-                remedy=f"{remedy[0].upper()}{remedy[1:]}.",
-                overrides=overrides,
-                histogram=_histogram(content, suspect),
-            )
+        yield Culprit(
+            node=user_node(tensor.node.name, user_nodes),
+            tensor=tensor.name,
+            kind=tensor.kind,
+            share=contribution.noise / total,
+            sqnr_db=sqnr_db(1, contribution.noise),
+            clipping=contribution.clipping,
+            remedy=f"{remedy[0].upper()}{remedy[1:]}.",
+            overrides=overrides,
+            histogram=_histogram(content, tensor.encoding),
         )
-    return tuple(culprits)
+
+
+def _finer_overrides(
+    tensor: RoundedTensor, plan: Plan, row: ResolvedRow, user_nodes: Collection[str]
+) -> dict[str, Precision]:
+    """Return the cheapest precision for each node that gives the tensor more bits."""
+    overrides = {}
+    for node in tensor.nodes_to_raise:
+        present = plan.precisions.get(str(node.name))
+        if present is None:
+            continue
+        for precision in row.rules.finer_precisions(present):
+            if precision.is_finer_for(tensor.kind, present):
+                overrides[user_node(node.name, user_nodes)] = precision
+                break
+    return overrides
 
 
 def _free_remedies(
-    blame: NoiseContribution, content: Array, recipe: Recipe, rules: TargetRules
-) -> list[str]:
-    suspect = blame.suspect
-    if suspect.encoding is None:
-        return []
-    if blame.clipping > 0.5:
-        wider = ["set method: minmax"] * (recipe.method != "minmax")
-        return ["calibrate on data that reaches these values", *wider]
-    remedies, helpful = [], set[str]()
-    if suspect.kind == "activation" and not suspect.tensor.is_graph_output():
-        remedies += ["set method: mse"] * (recipe.method == "minmax")
-        feeds_norm = any(is_op(node, "Add", "LayerNormalization") for node in suspect.deciders[1:])
+    contribution: NoiseContribution, content: Array, row: ResolvedRow
+) -> Iterator[str]:
+    """Yield the changes of the recipe that could help, and that cost nothing on the target."""
+    tensor, recipe = contribution.tensor, row.recipe
+    if tensor.encoding is None:
+        return
+    if contribution.clipping > 0.5:
+        yield "calibrate on data that reaches these values"
+        if recipe.method != "minmax":
+            yield "set method: minmax"
+        return
+    helpful = set()
+    if tensor.kind == "activation" and not tensor.value.is_graph_output():
+        if recipe.method == "minmax":
+            yield "set method: mse"
+        readers = tensor.nodes_to_raise[1:]
+        feeds_norm = any(is_op(node, "Add", "LayerNormalization") for node in readers)
         if _has_uneven_channels(content):
-            helpful = {"rotation" if feeds_norm and content.ndim < 4 else "cle"}
-    elif suspect.kind == "weight" and Layer.of(suspect.node):
-        can_split = suspect.node.op_type in rules.per_channel_ops and recipe.per_channel is False
-        remedies += ["set per_channel: true"] * can_split
+            helpful.add("rotation" if feeds_norm and content.ndim < 4 else "cle")
+    elif tensor.kind == "weight" and Layer.of(tensor.node):
+        if recipe.per_channel is False and tensor.node.op_type in row.rules.per_channel_ops:
+            yield "set per_channel: true"
         helpful = {"adaptive_rounding", "bias_correction"}
-        helpful |= {"cle"} if suspect.encoding.axis is None else set()
+        if tensor.encoding.axis is None:
+            helpful.add("cle")
     missing = [name for name in ALGORITHMS if name in helpful and name not in recipe.algorithms]
-    return remedies + [f"add {' and '.join(missing)} to algorithms"] * bool(missing)
+    if missing:
+        yield f"add {' and '.join(missing)} to algorithms"
 
 
-def _has_uneven_channels(tensor: Array) -> bool:
-    if tensor.ndim < 2:
+def _has_uneven_channels(content: Array) -> bool:
+    if content.ndim < 2:
         return False
-    channels = np.moveaxis(np.abs(tensor), 1 if tensor.ndim > 3 else -1, 0)
+    channels = np.moveaxis(np.abs(content), 1 if content.ndim > 3 else -1, 0)
     peaks = channels.reshape(len(channels), -1).max(1)
-    return bool(peaks.max() > _UNEVEN * np.median(peaks))
+    return bool(peaks.max() > _UNEVEN_RATIO * np.median(peaks))
 
 
-def _histogram(content: Array, suspect: RoundedTensor) -> Histogram | None:
-    values, encoding, encoded = content[np.abs(content) < 1e9].astype(float), suspect.encoding, None
-    if encoding is not None:  # Of several channels' ranges, the widest.
+def _histogram(content: Array, encoding: Encoding | None) -> Histogram | None:
+    values = content[np.abs(content) < 1e9].astype(float)
+    encoded = None
+    if encoding is not None:  # If each channel has a range, the widest is shown.
         widest = {"scale": (max(encoding.scale),), "zero_point": encoding.zero_point[:1]}
         encoded = span(encoding.model_copy(update=widest))
     ends = [*(encoded or ()), values.min(initial=0), values.max(initial=0)]
-    if (low := float(min(ends))) == (high := float(max(ends))):
+    low, high = float(min(ends)), float(max(ends))
+    if low == high:
         return None
     counts = np.histogram(values, _BINS, (low, high))[0]
     return Histogram(low=low, high=high, counts=counts.tolist(), encoded=encoded)

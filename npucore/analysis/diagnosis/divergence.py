@@ -1,6 +1,7 @@
-"""Checks a backend layer by layer: each of our simulated layers gets the backend's own inputs.
+"""This module checks a backend layer by layer, against our simulation.
 
-So small differences cannot pile up, and the layer that is at fault stands alone.
+Each simulated layer gets the backend's own inputs. Small differences then cannot pile up, and
+only the layer that is at fault differs.
 """
 
 from collections.abc import Sequence
@@ -10,23 +11,26 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npucore.analysis.diagnosis.attribution import squared_error
+from npucore.contracts.errors import InputError
 from npucore.contracts.plan import Plan
 from npucore.contracts.tensors import Sample
 from npucore.graph.cones import cone_of
 from npucore.graph.editing import static_shape
 from npucore.graph.patterns import made_by
 from npucore.graph.sessions import cpu_session, infer
-from npucore.host.tensor_files import write_arrays
+from npucore.host.tensor_files import is_our_archive, write_arrays
 from npucore.metrics.fidelity import sqnr_db
 from npucore.quant.operands import float_outputs
 
-# Sound kernels differ from ours by a step here and there. A fault is both more, and audible.
-_MOST_STEPS, _LEAST_DB = 1.0, 33.0
-REPRODUCER_FILES = ("model.onnx", "inputs.npz", "expected.npz", "actual.npz")
+# A sound kernel differs from ours by a step here and there. A faulty one is off by more than a
+# step on average, and also falls below this SQNR.
+_LEAST_DB = 33.0
 
 
 @dataclass(frozen=True)
 class Mismatch:
+    """A mismatch is one layer as a model of its own, with the tensors that show its fault."""
+
     tensor: str
     sqnr_db: float
     onnx: bytes
@@ -35,14 +39,18 @@ class Mismatch:
     actual: Sample
 
     def write(self, folder: Path) -> None:
-        (folder / REPRODUCER_FILES[0]).write_bytes(self.onnx)
-        contents = (self.inputs, self.expected, self.actual)
-        for name, arrays in zip(REPRODUCER_FILES[1:], contents, strict=True):
-            write_arrays(folder / name, arrays)
+        """Write the files from which a vendor can reproduce the fault."""
+        if folder.exists() and not is_our_archive(folder / "inputs.npz"):
+            raise InputError(f"{folder}: already exists, and npucore did not write it. Move it.")
+        folder.mkdir(exist_ok=True)
+        (folder / "model.onnx").write_bytes(self.onnx)
+        write_arrays(folder / "inputs.npz", self.inputs)
+        write_arrays(folder / "expected.npz", self.expected)
+        write_arrays(folder / "actual.npz", self.actual)
 
 
 def tap_names(graph: ir.Graph, plan: Plan) -> list[str]:
-    """The results that exist as tensors on the target, in execution order."""
+    """Return the names of the results that exist as tensors on the target, in execution order."""
     return [
         str(value.name)
         for node in graph
@@ -53,41 +61,36 @@ def tap_names(graph: ir.Graph, plan: Plan) -> list[str]:
 
 
 def add_taps(model: ir.Model, names: Sequence[str]) -> ir.Model:
+    """Make the named tensors outputs of `model`, and return it."""
     values = {value.name: value for node in model.graph for value in node.outputs}
     model.graph.outputs.extend(values[name] for name in names if not values[name].is_graph_output())
     return model
 
 
 def first_mismatch(simulation: ir.Model, plan: Plan, tensors: Sample) -> Mismatch | None:
-    """`tensors` are one inference's inputs, taps and outputs on the backend."""
-    tapped = [v for node in simulation.graph for v in node.outputs if v.name in tensors]
+    """Return the first layer whose result differs, given one inference's tensors on the backend."""
+    tapped = [value for node in simulation.graph for value in node.outputs if value.name in tensors]
     # A layer starts ahead of its inputs' rounding, or alone it would not be an integer layer.
     starts = {_before_rounding(value): str(value.name) for value in tapped}
     for value in tapped:
-        name, own = str(value.name), _before_rounding(value)
-        cone = cone_of(value, _Without(starts, own))
+        name = str(value.name)
+        cone = cone_of(value, starts.keys() - {_before_rounding(value)})
         inputs = {str(v.name): tensors[starts.get(v, str(v.name))] for v in cone.inputs}
         onnx = cone.as_onnx(simulation)
-        expected, actual = infer(cpu_session(onnx, optimise=False), inputs)[name], tensors[name]
+        expected = infer(cpu_session(onnx, optimise=False), inputs)[name]
+        actual = tensors[name]
         if expected.shape != actual.shape or not expected.size:
             continue
-        noise, grid = squared_error(expected, actual), plan.activations.get(name)
-        # Where 8 bits meet 16, a backend may round once where we round twice.
-        is_mixed = any(n.outputs[0].dtype == ir.DataType.UINT8 for n in cone.nodes)
-        step = 0 if grid is None else grid.scale[0] * (2 ** (grid.bits - 8) if is_mixed else 1)
-        is_rounding = noise <= expected.size * (_MOST_STEPS * step) ** 2
-        if (decibels := sqnr_db(squared_error(expected), noise)) < _LEAST_DB and not is_rounding:
+        encoding = plan.activations.get(name)
+        step = 0 if encoding is None else encoding.scale[0]
+        if encoding and any(node.outputs[0].dtype == ir.DataType.UINT8 for node in cone.nodes):
+            # Where 8 bits meet 16, a backend may round once where we round twice.
+            step *= 2 ** (encoding.bits - 8)
+        noise = squared_error(expected, actual)
+        decibels = sqnr_db(squared_error(expected), noise)
+        if decibels < _LEAST_DB and noise > expected.size * step**2:
             return Mismatch(name, decibels, onnx, inputs, {name: expected}, {name: actual})
     return None
-
-
-@dataclass(frozen=True)
-class _Without:
-    values: dict[ir.Value, str]
-    but: ir.Value
-
-    def __contains__(self, value: object) -> bool:
-        return value is not self.but and value in self.values
 
 
 def _before_rounding(value: ir.Value) -> ir.Value:

@@ -9,7 +9,7 @@ from npucore.analysis.diagnosis.attribution import NoiseContribution, attribute,
 from npucore.analysis.diagnosis.culprits import name_culprits, user_node
 from npucore.analysis.diagnosis.divergence import add_taps, tap_names
 from npucore.analysis.diagnosis.replay import Replay
-from npucore.analysis.diagnosis.rounded_tensors import find_suspects
+from npucore.analysis.diagnosis.rounded_tensors import rounded_tensors
 from npucore.building.conversion import Converted
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Quantized
@@ -56,7 +56,7 @@ class NoiseAnalysis:
         self._row = row
         deployed = load_model(quantized.source).graph
         self._tensors = list(
-            find_suspects(self.float_model.graph, deployed, quantized.plan, row.rules)
+            rounded_tensors(self.float_model.graph, deployed, quantized.plan, row.rules)
         )
 
     @cached_property
@@ -73,19 +73,15 @@ class NoiseAnalysis:
 
     def culprits(self, samples: Sequence[Sample], worst_sample: Sample) -> tuple[Culprit, ...]:
         """Return the noisiest tensors with their remedies, and histograms on `worst_sample`."""
-        return name_culprits(
-            self.contributions(samples),
-            self._replay.run(worst_sample),
-            self.quantized.plan,
-            self._row.recipe,
-            self._row.rules,
-            self.user_nodes,
-        )
+        contributions = self.contributions(samples)
+        values = self._replay.run(worst_sample)
+        plan = self.quantized.plan
+        return tuple(name_culprits(contributions, values, plan, self._row, self.user_nodes))
 
     def depth(self, samples: Sequence[Sample], scratch: Path) -> tuple[DepthPoint, ...]:
         """Return the SQNR of each quantized activation, in the order of the graph."""
         assert self.quantized.simulation is not None
-        producers = {t.tensor.name: t.node for t in self._tensors if t.kind == "activation"}
+        producers = {t.name: t.node for t in self._tensors if t.kind == "activation"}
         tapped_names = tap_names(self.float_model.graph, self.quantized.plan)
         names = [name for name in tapped_names if name in producers]
         tapped = add_taps(load_model(self.quantized.simulation), names)

@@ -1,7 +1,7 @@
-"""A float model in small steps, so that a change can be followed from where it enters."""
+"""This module runs a float model in small segments, to follow a change from where it enters."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import onnx_ir as ir
 
@@ -13,60 +13,63 @@ from npucore.graph.sessions import cpu_session
 from npucore.quant.operands import float_outputs
 
 
-class _Step:
-    def __init__(self, cone: Cone, session: Any) -> None:
+class _Segment:
+    """A segment computes one tensor from the results of earlier segments."""
+
+    def __init__(self, cone: Cone, model: ir.Model, constants: Sample | None = None) -> None:
         self.result = str(cone.result.name)
         self.inputs = [str(value.name) for value in cone.inputs]
-        self._session = session
+        self._session = cpu_session(cone.as_onnx(model, constants), threads=1)
 
-    def run(self, tensors: Mapping[str, Array]) -> Array:
+    def run(self, tensors: Sample) -> Array:
         result: Array = self._session.run(None, {name: tensors[name] for name in self.inputs})[0]
         return result
 
 
 class Replay:
-    def __init__(self, model: ir.Model, suspects: Sequence[RoundedTensor], plan: Plan) -> None:
+    """A replay can round any one of its tensors, and then runs only the segments that follow."""
+
+    def __init__(self, model: ir.Model, tensors: Sequence[RoundedTensor], plan: Plan) -> None:
         self.outputs = [str(value.name) for value in model.graph.outputs]
-        ends = {s.tensor for s in suspects if s.kind == "activation"} | set(model.graph.outputs)
-        weighted = {s.node: s for s in suspects if s.kind == "weight"}
+        ends = {tensor.value for tensor in tensors if tensor.kind == "activation"}
+        ends.update(model.graph.outputs)
+        weights = {tensor.node: tensor for tensor in tensors if tensor.kind == "weight"}
         for node in model.graph:
-            # A fork ends a step, or the nodes before it would run once for each branch.
+            # A fork ends a segment, or the nodes before it would run once for each branch.
             ends.update(value for value in node.outputs if len(value.uses()) > 1)
-            if node in weighted and not any(n.name in plan.fused for n in node.successors()):
+            if node in weights and not any(n.name in plan.fused for n in node.successors()):
                 ends.update(float_outputs(node))
         cones = [cone_of(v, ends) for node in model.graph for v in node.outputs if v in ends]
-        self._steps = [_Step(c, cpu_session(c.as_onnx(model), threads=1)) for c in cones]
-        self._variants: dict[RoundedTensor, list[_Step]] = {
-            suspect: [] for suspect in weighted.values()
-        }
+        self._segments = [_Segment(cone, model) for cone in cones]
+        self._with_rounded_weight: dict[RoundedTensor, list[_Segment]] = defaultdict(list)
         for cone in cones:
-            for suspect in (weighted[node] for node in cone.nodes if node in weighted):
-                stored = {
-                    n: rounded(c, plan.constants.get(n)) for n, c in suspect.constants.items()
+            for weight in (weights[node] for node in cone.nodes if node in weights):
+                constants = {
+                    name: rounded(content, plan.constants.get(name))
+                    for name, content in weight.constants.items()
                 }
-                session = cpu_session(cone.as_onnx(model, stored), threads=1)
-                self._variants[suspect].append(_Step(cone, session))
+                self._with_rounded_weight[weight].append(_Segment(cone, model, constants))
 
     def run(self, sample: Sample, rounding: Iterable[RoundedTensor] = ()) -> dict[str, Array]:
-        """Every step's result, with the weights in `rounding` as they are deployed."""
-        others = {step.result: step for s in rounding for step in self._variants.get(s, ())}
-        tensors = dict(sample)
-        for step in self._steps:
-            tensors[step.result] = others.get(step.result, step).run(tensors)
-        return tensors
+        """Return every segment's result, with the weights in `rounding` as they are deployed."""
+        swaps = {s.result: s for weight in rounding for s in self._with_rounded_weight[weight]}
+        values = dict(sample)
+        for segment in self._segments:
+            values[segment.result] = swaps.get(segment.result, segment).run(values)
+        return values
 
-    def change_of(self, suspect: RoundedTensor, tensors: Sample) -> dict[str, Array]:
-        """The tensors that differ first, if the suspect alone is rounded."""
-        if suspect.kind == "weight":
-            return {step.result: step.run(tensors) for step in self._variants[suspect]}
-        name = str(suspect.tensor.name)
-        return {name: rounded(tensors[name], suspect.encoding)}
+    def change_of(self, tensor: RoundedTensor, values: Sample) -> Sample:
+        """Return the first results that differ from `values` if `tensor` alone is rounded."""
+        if tensor.kind == "weight":
+            return {s.result: s.run(values) for s in self._with_rounded_weight[tensor]}
+        return {tensor.name: rounded(values[tensor.name], tensor.encoding)}
 
-    def follow(self, change: Mapping[str, Array], tensors: Sample) -> Sample:
-        """The outputs after a change. Only the steps that it reaches run again."""
-        known, changed = {**tensors, **change}, set(change)
-        for step in self._steps:
-            if step.result not in changed and not changed.isdisjoint(step.inputs):
-                known[step.result] = step.run(known)
-                changed.add(step.result)
+    def follow(self, change: Mapping[str, Array], values: Sample) -> Sample:
+        """Return the outputs after a change. Only the segments that it reaches run again."""
+        known = {**values, **change}
+        changed = set(change)
+        for segment in self._segments:
+            if segment.result not in changed and not changed.isdisjoint(segment.inputs):
+                known[segment.result] = segment.run(known)
+                changed.add(segment.result)
         return {name: known[name] for name in self.outputs}

@@ -40,22 +40,22 @@ def promotion_order(
     user_nodes: Collection[str],
 ) -> list[list[str]]:
     """Return groups of nodes to raise to `finer`, ordered by noise removed per cost added."""
-    waiting = [c for c in contributions if c.noise > 0 and finer.is_finer_for(c.suspect.kind, base)]
+    waiting = [c for c in contributions if c.noise > 0 and finer.is_finer_for(c.tensor.kind, base)]
     added_cost = {
         node: _cost(node, finer) - _cost(node, base) + 1
         for contribution in waiting
-        for node in contribution.suspect.deciders
+        for node in contribution.tensor.nodes_to_raise
     }
 
     def gain(contribution: NoiseContribution) -> float:
-        cost = sum(added_cost[node] for node in contribution.suspect.deciders)
+        cost = sum(added_cost[node] for node in contribution.tensor.nodes_to_raise)
         return contribution.noise / (cost + 1)
 
     groups = []
     while waiting:
         best = max(waiting, key=gain)
         waiting.remove(best)
-        new_nodes = [node for node in best.suspect.deciders if added_cost[node]]
+        new_nodes = [node for node in best.tensor.nodes_to_raise if added_cost[node]]
         if new_nodes:
             names = [user_node(node.name, user_nodes) for node in new_nodes]
             groups.append([name for name in names if name in user_nodes])
