@@ -13,10 +13,10 @@ import onnx_ir as ir
 from contest import contest
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_study
+from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_analysis
+from npucore.building.builder import Builder
 from npucore.graph.files import load_model
 from npucore.graph.sessions import cpu_session
-from npucore.project.calibration import CachedCalibration
 from npucore.project.project import open_project
 
 SAMPLES = 8
@@ -28,24 +28,26 @@ def outputs(model: ir.Model, samples) -> np.ndarray:
     return np.stack([session.run(None, sample)[0] for sample in samples]).astype(float)
 
 
-def rounding_only(exact: ir.Model, qdq: ir.Model, suspect) -> ir.Model:
-    """The float model, with the QDQ model's own nodes on the suspect's tensors."""
-    model, name = exact.clone(), suspect.tensor.name
-    graph, stored = model.graph, qdq.graph.initializers
+def rounding_only(exact: ir.Model, qdq: ir.Model, tensor) -> ir.Model:
+    """Return the float model, with the QDQ model's own nodes on this one tensor."""
+    model = exact.clone()
+    graph = model.graph
+    stored = qdq.graph.initializers
     values = ir.convenience.create_value_mapping(graph)
 
     def constants(*names):
-        made = [ir.val(own, const_value=stored[own].const_value) for own in names]
+        made = [ir.val(name, const_value=stored[name].const_value) for name in names]
         for value in made:
             graph.register_initializer(value)
         return made
 
-    for own in suspect.constants or [name]:
-        original = next(node for node in qdq.graph if node.name == f"{own}/dequantize")
-        grid, value = constants(f"{own}/scale", f"{own}/zero_point"), values[own]
-        down = ir.node("QuantizeLinear", [None, *grid])
-        source = constants(f"{own}/quantized")[0] if suspect.constants else down.outputs[0]
-        up = ir.node("DequantizeLinear", [source, *grid], dict(original.attributes))
+    for name in tensor.constants or [tensor.name]:
+        original = next(node for node in qdq.graph if node.name == f"{name}/dequantize")
+        encoding = constants(f"{name}/scale", f"{name}/zero_point")
+        value = values[name]
+        down = ir.node("QuantizeLinear", [None, *encoding])
+        source = constants(f"{name}/quantized")[0] if tensor.constants else down.outputs[0]
+        up = ir.node("DequantizeLinear", [source, *encoding], dict(original.attributes))
         up.outputs[0].type = value.type
         value.replace_all_uses_with(up.outputs[0], replace_graph_outputs=True)
         down.replace_input_with(0, value)
@@ -59,16 +61,15 @@ def main(config: str, peers_python: str = "") -> None:
         contest(config, peers_python) as run,
         open_project(run.settings | {"quantization": PLAIN}, progress=False) as project,
     ):
-        data, (job,) = project.dataset("evaluation"), project.jobs
+        data = project.evaluation()
+        (row,) = project.valid_rows
         samples = list(data.pick(range(0, len(data), len(data) // SAMPLES)[:SAMPLES]))
-        calibration = CachedCalibration(
-            project.dataset("calibration"), project.cache, project.progress
-        )
-        quantized = quantize_for_study(job, project.model, calibration, project.scratch)
+        converted = Builder(project, row).convert()
+        quantized = quantize_for_analysis(row, converted, project.calibration(), project.scratch)
         start = time.perf_counter()
-        blames = NoiseAnalysis(job, project.model, quantized).blames(samples)
+        contributions = NoiseAnalysis(row, converted, quantized).contributions(samples)
         ours = time.perf_counter() - start
-        print(f"attribution of {len(blames)} tensors: {ours:.1f} s")
+        print(f"attribution of {len(contributions)} tensors: {ours:.1f} s")
         if peers_python:
             run.peer("aimet-sensitivity", SAMPLES)
             theirs = float((run.folder / "peer.onnx").read_text())
@@ -78,8 +79,8 @@ def main(config: str, peers_python: str = "") -> None:
         exact, qdq = load_model(quantized.unrounded), load_model(quantized.model)
         expected = outputs(exact, samples)
         noises = [
-            np.square(outputs(rounding_only(exact, qdq, blame.suspect), samples) - expected).sum()
-            for blame in blames
+            np.square(outputs(rounding_only(exact, qdq, each.tensor), samples) - expected).sum()
+            for each in contributions
         ]
         ranks = np.argsort(noises)[::-1][:5] + 1
         print(f"brute force's top 5 are our numbers {ranks.tolist()}: {sum(ranks <= 5)} match")

@@ -1,4 +1,4 @@
-"""`npucore compare` on the HTP simulator: one worker against two, on loopback and with --jobs.
+"""Times `npucore compare` on the HTP simulator with one worker and two, by Dask and by --jobs.
 
 Whole processes are timed, with the bundle already built. Leave the machine otherwise idle.
 
@@ -24,7 +24,7 @@ _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "12
 
 @contextmanager
 def dask(*arguments: object, core: int | None = None) -> Iterator[None]:
-    """With a folder, a cache and perhaps a core of its own, as on another machine."""
+    """Run a Dask process with its own folder, cache and perhaps core, as on another machine."""
     pinning = [] if core is None else ["taskset", "-c", str(core)]
     with tempfile.TemporaryDirectory() as home:
         process = subprocess.Popen(
@@ -42,12 +42,12 @@ def dask(*arguments: object, core: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def cluster(workers: int, file: Path) -> Iterator[str]:
-    with ExitStack() as ending:
-        ending.enter_context(dask("scheduler", "--port", 0, "--scheduler-file", file))
-        client = ending.enter_context(Client(scheduler_file=str(file)))
+    with ExitStack() as cleanup:
+        cleanup.enter_context(dask("scheduler", "--port", 0, "--scheduler-file", file))
+        client = cleanup.enter_context(Client(scheduler_file=str(file)))
         worker = ["worker", client.scheduler.address, "--nthreads", 1, "--no-nanny"]
         for core in sorted(os.sched_getaffinity(0))[:workers]:
-            ending.enter_context(dask(*worker, core=core))
+            cleanup.enter_context(dask(*worker, core=core))
         client.wait_for_workers(workers, timeout=60)
         yield client.scheduler.address
 

@@ -1,4 +1,4 @@
-"""The user's config, with the keys that a benchmark sets."""
+"""This module reads the user's config, and adds the keys that a benchmark sets."""
 
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -9,7 +9,7 @@ import yaml
 
 @contextmanager
 def variant(config: str, **keys: object) -> Iterator[dict]:
-    """Works in the config's folder meanwhile, since its paths are relative to that."""
+    """Yield the config's keys while working in its folder, where its paths start."""
     settings = yaml.safe_load(Path(config).read_bytes()) | keys
     with chdir(Path(config).parent):
         yield settings

@@ -1,4 +1,4 @@
-"""What a benchmark against peers needs: the same model and samples for all, and a fresh cache."""
+"""This module gives npucore and its peers the same model and samples, and a fresh cache."""
 
 import shutil
 import sys
@@ -25,16 +25,17 @@ class Contest:
     folder: Path
 
     def ours(self, command: str = "build", **keys: object) -> Cost:
-        """A whole process with an empty cache, which also decodes the images."""
+        """Return the cost of a whole process with an empty cache. It also decodes the images."""
         shutil.rmtree(self.folder / "cache", ignore_errors=True)
-        (config := self.folder / "config.yaml").write_text(yaml.safe_dump(self.settings | keys))
+        config = self.folder / "config.yaml"
+        config.write_text(yaml.safe_dump(self.settings | keys))
         arguments = [command, config, "--out", self.folder / "out"]
         return measure(
             [sys.executable, "-m", "npucore", *arguments], NPUCORE_CACHE_DIR=self.folder / "cache"
         )
 
     def peer(self, name: str, count: int, *, normalised: bool = True) -> Cost:
-        """A whole process that gets samples that are ready to run."""
+        """Return the cost of a peer's whole process, which gets samples that are ready to run."""
         model = self.folder / "model.onnx" if normalised else self.settings["model"]
         files = [model, self.folder / "samples"]
         return measure(
@@ -58,6 +59,6 @@ def contest(config: str, peers_python: str) -> Iterator[Contest]:
         (Path(name) / "samples").mkdir()
         with open_project(keys, progress=False) as project:
             shutil.copyfile(project.model.path, Path(name, "model.onnx"))
-            for at, sample in enumerate(project.dataset("calibration")):
-                np.savez(Path(name, "samples", f"{at:06}.npz"), **sample)
+            for position, sample in enumerate(project.calibration().samples()):
+                np.savez(Path(name, "samples", f"{position:06}.npz"), **sample)
         yield Contest(keys, peers_python, Path(name))

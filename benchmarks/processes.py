@@ -1,4 +1,4 @@
-"""The cost of a whole process, with all that it starts."""
+"""This module measures the cost of a whole process, with all that it starts."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Output SQNR on the evaluation data, for our recipes and the peers'. All run unfused on the CPU.
+"""Prints the output SQNR of our recipes and of the peers'. All run node by node on the CPU.
 
 Usage: python benchmarks/quantizer_accuracy.py CONFIG [PEERS_PYTHON]
 
@@ -49,7 +49,7 @@ def score(expected, actual, samples) -> str:
 def main(config: str, peers_python: str = "") -> None:
     with contest(config, peers_python) as run:
         with open_project(run.settings, progress=False) as project:
-            samples = list(project.dataset("evaluation"))
+            samples = list(project.evaluation())
         expected = outputs(run.folder / "model.onnx", samples)
         some = slice(None, None, -(-len(samples) // ON_HTP))
         for title, row in ROWS.items():

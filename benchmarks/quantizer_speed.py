@@ -1,4 +1,4 @@
-"""Whole-process time and memory of calibration, beside ONNX Runtime's, in turns.
+"""Measures the time and memory of a whole calibration, in turns with ONNX Runtime's.
 
 Both start from the same ONNX file. Only npucore also decodes the images.
 
@@ -26,14 +26,14 @@ def main(config: str, peers_python: str) -> None:
             (run.peer("ort-MinMax", 200, normalised=False), ours("minmax", 200))
             for _ in range(ROUNDS)
         ]
-        theirs, own = map(best, zip(*turns, strict=True))
+        theirs, minmax = map(best, zip(*turns, strict=True))
         print(f"ONNX Runtime MinMax, 200 samples: {theirs}")
-        print(f"minmax: {own}, {own.seconds / theirs.seconds:.2f} of its time")
+        print(f"minmax: {minmax}, {minmax.seconds / theirs.seconds:.2f} of its time")
         theirs = run.peer("ort-Percentile", 100, normalised=False)
         print(f"ONNX Runtime Percentile, 100 samples: {theirs}")
         for method in ("percentile", "mse", "entropy"):
-            own = best([ours(method, 100) for _ in range(ROUNDS)])
-            print(f"{method}: {own}, {theirs.seconds / own.seconds:.1f} times faster")
+            cost = best([ours(method, 100) for _ in range(ROUNDS)])
+            print(f"{method}: {cost}, {theirs.seconds / cost.seconds:.1f} times faster")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 
 from contest import contest
 
-from npucore.contracts.tuning import Tuning
+from npucore import Tuning
 from npucore.report.terminal import Terminal
 
 
