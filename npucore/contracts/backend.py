@@ -1,4 +1,4 @@
-"""What a backend says about itself. Its stages come from its hooks."""
+"""This module defines how a backend describes itself. Its stages come from its hooks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,44 +10,61 @@ from npucore.contracts.operators import Fusion
 from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.settings import Settings
 
-API_VERSION = 1
+API_VERSIONS = (1,)
+"""Every plugin API that a release has offered. One that is listed here is never removed."""
 
 OptionsT = TypeVar("OptionsT", bound=Settings)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row(Generic[OptionsT]):
-    """One entry of the config's `backends`, validated and with its defaults filled in."""
+    """A Row is one backend, target and recipe from the config, validated and with defaults set."""
 
     backend: str
+    """The backend's name."""
     target: str | None
+    """The chip, or None if the backend has no targets."""
     options: OptionsT
+    """An instance of the backend's `options` class."""
     recipe: Recipe
-    """When a stage sees it, its overrides are exact node names."""
+    """The quantization settings. A stage gets their overrides as exact node names, not globs."""
     execute_on: ExecutedOn | None = None
-    """What the user named. A runtime that cannot honour it must raise, not fall back."""
+    """The kind of machine that the user asked for, if any.
+
+    A runtime that cannot provide it must raise `UnavailableError`, and never fall back.
+    """
 
 
 class Backend(Generic[OptionsT]):
-    """The class behind a `npucore.backends` entry point.
+    """A Backend is the class behind a `npucore.backends` entry point.
 
-    These methods run in the user's process, so they must be quick and load no vendor library.
+    A subclass sets `api_version`, overrides what it needs, and provides its stages through the
+    hooks `npucore_compiler` and `npucore_runtime`, and optionally `npucore_converter`. Its methods
+    run in the user's process, so they must be quick and load no vendor library.
     """
 
     api_version: ClassVar[int]
-    """The plugin API that the backend was written for."""
+    """The plugin API that the backend was written for. Version 1 loads in every later release."""
 
     summary: ClassVar[str] = ""
+    """One line for `npucore backends`."""
     options: ClassVar[type[Settings]] = Settings
+    """The class that validates a row's `options`. Each of its fields needs a default."""
     default_target: ClassVar[str | None] = None
+    """The target of a row that names none."""
     executes_on: ClassVar[tuple[ExecutedOn, ...]] = ("host",)
+    """The values that a row's `execute_on` may have."""
 
     def targets(self, options: OptionsT) -> Mapping[str, str]:
-        """A description of each valid `target`, by name."""
+        """Return a description of each valid `target`, by name. The default has no targets."""
         return {}
 
     def pick(self, built: Sequence[str], device: str | None, options: OptionsT) -> str:
-        """The one of the `built` targets to use on the chip `device`, or on the attached one."""
+        """Return the one of the `built` targets whose bundle should run on the chip `device`.
+
+        If `device` is None, a backend may look for an attached chip. Raise `InputError` if no
+        bundle fits. The default accepts only an exact match.
+        """
         if device is None:
             raise InputError(f"choose among {listed(built)} with --target.")
         if device not in built:
@@ -55,22 +72,30 @@ class Backend(Generic[OptionsT]):
         return device
 
     def validate(self, row: Row[OptionsT]) -> None:
-        """Raise `InputError` if the options do not suit the target."""
+        """Raise `InputError` if the row's options, target and recipe do not fit together."""
 
     def rules(self, row: Row[OptionsT]) -> TargetRules:
+        """Return the target's arithmetic, which npucore's quantizer then keeps to."""
         return TargetRules()
 
     def takes_any_model(self, row: Row[OptionsT]) -> bool:
-        """True spares a build the converter, which would change and refuse nothing."""
+        """Return True if the converter would change nothing and refuse nothing for this row.
+
+        A build then skips the converter.
+        """
         return False
 
     def cannot_fuse(self, row: Row[OptionsT], fusion: Fusion) -> str | None:
-        """Name a step that the target cannot do, and say why. They come as plain float ONNX."""
+        """Return a sentence that names a step of `fusion` that the target cannot run, and why.
+
+        Return None if it can run them all. The steps reach the compiler as plain float ONNX nodes.
+        """
         return None
 
     def toolchain(self, row: Row[OptionsT]) -> Mapping[str, str]:
-        """The version of each tool that shapes the bundle. They are part of its cache key.
+        """Return the version of each tool that affects the bundle, by the tool's name.
 
-        Raise `UnavailableError`, saying how to get it, if one is missing.
+        The versions are part of the bundle's cache key. Raise `UnavailableError` if a tool is
+        missing, and say how to get it.
         """
         return {}

@@ -10,7 +10,7 @@ from typing import Any
 import pluggy
 from stevedore import NamedExtensionManager
 
-from npucore.contracts.backend import API_VERSION, Backend
+from npucore.contracts.backend import API_VERSIONS, Backend
 from npucore.contracts.errors import BackendError, listed, unknown_name
 from npucore.discovery import hooks
 from npucore.host.digests import digest, file_digest
@@ -64,10 +64,11 @@ def _load(group: str, name: str) -> object:
             f'several plugins are named "{name}": {listed(sorted(origins))}. Uninstall all but one.'
         )
     plugin = found[0].obj
-    if (version := getattr(plugin, "api_version", None)) != API_VERSION:
+    version = getattr(plugin, "api_version", None)
+    if version not in API_VERSIONS:
         raise BackendError(
-            f'plugin "{name}" declares api_version {version}, but this npucore has {API_VERSION}. '
-            "Install matching versions."
+            f'plugin "{name}" declares api_version {version}, but this npucore has '
+            f"{listed(API_VERSIONS)}. Install matching versions."
         )
     return plugin
 

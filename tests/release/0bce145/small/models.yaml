@@ -1,0 +1,6 @@
+models:
+  quantized:
+    model: model.onnx
+    calibration: calibration.npz
+    backend: ort
+  float: model.onnx

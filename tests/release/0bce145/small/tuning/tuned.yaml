@@ -1,0 +1,16 @@
+# Written by npucore tune.
+model: ../model.onnx
+calibration:
+  path: ../calibration.npz
+evaluation:
+  path: ../evaluation.npz
+backends:
+- backend: ort
+  name: ort
+  quantization:
+    precision: fp16
+gates:
+  min_sqnr_db: 45.0
+timing:
+  warmup: 1
+  runs: 3
