@@ -80,9 +80,16 @@ def convert(
     original: Model, row: ResolvedRow, pipeline: Pipeline, worker: RowWorker, folder: Path
 ) -> Converted:
     """Return the model converted and checked, and split if the row has cuts or needs the CPU."""
+    from npucore.graph.files import load_model, save_model
+    from npucore.graph.legalise import legalise
+
     whole = worker.stages.convert(model=original, folder=folder)
     if (whole.inputs, whole.outputs) != (original.inputs, original.outputs):
         raise BackendError("the converter changed the model's inputs or outputs.")
+    graph = load_model(whole)
+    if legalise(graph, row.rules):
+        whole = save_model(graph, folder / "legalised.onnx")
+    del graph  # The check loads its own copy, and a large model must not be held twice.
     whole = updated(whole, imported=original.imported)
     if row.cuts:
         return _split(whole, (), row, worker, folder)

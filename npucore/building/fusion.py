@@ -23,6 +23,7 @@ def fuse_into(
         return quantized
     from npucore.graph.editing import Editor
     from npucore.graph.files import save_model
+    from npucore.graph.legalise import legalise
     from npucore.quant.encodings import write_encodings
     from npucore.quant.float16 import simulate_float16
     from npucore.quant.operands import computes_on_floats
@@ -30,22 +31,27 @@ def fuse_into(
     is_half = rules.float32_runs_as_float16 or rules.integer_layers is not None
     precision = Precision.FP16 if is_half else Precision.FP32
 
+    def extend(network: Model) -> "ir.Model":
+        extended = with_fused_steps(network, pipeline)
+        legalise(extended, rules)
+        return extended
+
     def added_precisions(extended: "ir.Model", original: Model) -> dict[str, Precision]:
         added = (node for node in extended.graph if node.name not in original.nodes)
         return {str(node.name): precision for node in added if computes_on_floats(node)}
 
     folder = scratch / "fused"
     folder.mkdir()
-    extended = with_fused_steps(quantized.source, pipeline)
+    extended = extend(quantized.source)
     precisions = quantized.plan.precisions | added_precisions(extended, quantized.source)
     plan = updated(quantized.plan, precisions=precisions)
     if quantized.encodings is not None:
         write_encodings(extended.graph, plan, quantized.encodings)
     source = save_model(extended, folder / "float.onnx")
-    model = save_model(with_fused_steps(quantized.model, pipeline), folder / "model.onnx")
+    model = save_model(extend(quantized.model), folder / "model.onnx")
     simulation = None if quantized.simulation is None else model
     if quantized.simulation is not None and rules.float32_runs_as_float16:
-        extended = with_fused_steps(quantized.simulation, pipeline)
+        extended = extend(quantized.simulation)
         added = added_precisions(extended, quantized.simulation)
         simulate_float16(Editor(extended), updated(plan, precisions=added))
         simulation = save_model(extended, folder / "simulation.onnx")

@@ -1,1 +1,1 @@
-"""The types that every other layer shares. Nothing here loads ONNX or a runtime."""
+"""This package holds the types that every layer shares. It loads neither ONNX nor a runtime."""

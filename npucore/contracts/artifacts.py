@@ -1,4 +1,4 @@
-"""What the stages hand to each other. Artifacts are frozen, and their bulk is in files."""
+"""This module defines what the stages hand to each other: frozen records that point to files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,106 +12,136 @@ from npucore.contracts.records import Record
 from npucore.contracts.tensors import TensorSpec
 
 ExecutedOn: TypeAlias = Literal["device", "host", "vendor_simulator", "emulator"]
+"""The kind of machine that runs a model: the target hardware (`device`), this machine as the
+backend intends (`host`), the vendor's x86 library (`vendor_simulator`), or npucore's model of the
+target's arithmetic (`emulator`).
+"""
 Processor: TypeAlias = Literal["npu", "dsp", "gpu", "cpu"]
+"""The unit that runs a model, or that a simulator or an emulator models."""
 
 
 class Model(Record):
-    """An ONNX file with static input shapes and unique node names. `save_model` makes one."""
+    """A Model is an ONNX file with static input shapes and unique node names.
+
+    `load_model` reads one, and `save_model` writes one.
+    """
 
     path: Path
+    """The ONNX file. Large weights are in a file beside it."""
     digest: str
+    """A hash of the graph and its weights, for use in cache keys."""
     inputs: tuple[TensorSpec, ...]
+    """The inputs that a caller must feed."""
     outputs: tuple[TensorSpec, ...]
+    """The outputs, in the model's order."""
     nodes: dict[str, str]
     """The operator of each node, by node name, in execution order."""
     imported: Imported | None = None
-    """The encodings that came with the model, or from the recipe's file."""
+    """The encodings that came with the model, or from the recipe's `encodings` file."""
 
 
 class Normalised(Record):
+    """A Normalised holds the user's model after the rewrites that every row shares."""
+
     model: Model
     reference: Path | None
-    """The user's model with its node names repaired, if it cannot run as it is."""
+    """A copy of the user's model with repaired node names, if the original cannot run."""
     is_runnable: bool
-    """False if it has operators of the user's own that ONNX Runtime cannot compute."""
+    """False if the model has custom operators that ONNX Runtime cannot compute."""
     absorbed: dict[str, str]
-    """Each node that was merged away, and the node that does its work now."""
+    """The node that now does the work of each node that was merged away, by the latter's name."""
     notes: tuple[str, ...]
 
 
 class Quantized(Record):
-    """A model at the precision that its row asked for, which may be float."""
+    """A Quantized holds a model at the precision that its row asked for, which may be float."""
 
     source: Model
-    """The float model that `plan` speaks of. It has the user's node names."""
+    """The float model that `plan` refers to. It has the user's node names."""
 
     model: Model
     """Standard ONNX at the planned precision, with QuantizeLinear and DequantizeLinear nodes."""
 
     simulation: Model | None
-    """ONNX that models the target's arithmetic when it runs unoptimised. Often `model` itself.
+    """The ONNX that models the target's arithmetic when it runs unoptimised, often `model` itself.
 
-    None with `quantizer: vendor`: the compiler then quantizes `source` with the vendor's tool.
+    With `quantizer: vendor` it is None, and the compiler quantizes `source` with the vendor's tool.
     """
 
     unrounded: Model | None = None
-    """`source` before any algorithm adjusted its weights to their grids. Made for diagnosis."""
+    """A copy of `source` from before any algorithm adjusted its weights to their encodings.
+
+    Only `diagnose` asks for it.
+    """
 
     samples: tuple[Path, ...] = ()
     """Calibration samples for the vendor's tools, each an `.npz` file with an array per input."""
 
     plan: Plan
+    """The precision of each node and the encoding of each tensor."""
     encodings: Path | None = None
-    """The plan in AIMET's format, if anything is quantized."""
+    """A file with the plan in AIMET's format, if anything is quantized."""
 
     fusion: Fusion | None = None
-    """Pipeline steps that all three models hold, as nodes under preprocess/ and postprocess/."""
+    """The pipeline steps that the models contain, as nodes under preprocess/ and postprocess/."""
 
     origins: dict[str, str] = {}
-    """For each node that quantization added to `model`, the node of `source` that it serves."""
+    """The node of `source` that each added node of `model` serves, by the added node's name."""
 
     warnings: tuple[str, ...] = ()
+    """Sentences to show on the row."""
 
     def user_nodes(self, names: Iterable[str]) -> tuple[str, ...]:
-        """The nodes of `source` behind names that a runtime reports for `model`, without repeats.
+        """Return the nodes of `source` behind `names`, which a runtime reported for `model`.
 
-        Runtimes add suffixes as they copy and fuse nodes. A name with no such stem is kept.
+        Runtimes add suffixes as they copy and fuse nodes, so a name matches the longest node name
+        that it starts with. A name that matches none is kept. The result has no repeats.
         """
         return tuple(dict.fromkeys(map(self._user_node, names)))
 
     def _user_node(self, name: str) -> str:
         for end in range(len(name), 0, -1):
-            stem, is_whole = name[:end], name[end : end + 1] in "_/"
-            if is_whole and (stem in self.source.nodes or stem in self.origins):
+            stem = name[:end]
+            ends_a_word = end == len(name) or name[end] in "_/"
+            if ends_a_word and (stem in self.source.nodes or stem in self.origins):
                 return self.origins.get(stem, stem)
         return name
 
 
 class Verdict(Record):
-    """Whether a target takes one node."""
+    """A Verdict says whether a target supports one node."""
 
     node: str
+    """The node's name in `Quantized.source`."""
     op_type: str
     status: Literal["supported", "unsupported", "unknown"]
+    """The answer. Only an `unsupported` node fails the row or moves to the CPU."""
     source: str
-    """Who said so: a library and its version, or a table."""
+    """The origin of the answer: a library and its version, or a table."""
     reason: str = ""
+    """The cause of a refusal, or of not knowing."""
     remedy: str = ""
+    """The change that would make the node supported."""
 
 
 class Review(Record):
-    """A verdict for each node, and warnings about what is legal but unwise."""
+    """A Review holds a verdict for each node, and warnings about what is legal but unwise."""
 
     verdicts: tuple[Verdict, ...]
     warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, quantized: Quantized, source: str, refused: Mapping[str, str]) -> Self:
-        """All is supported but `refused`, which has reasons by a runtime's own node names."""
+        """Return a review in which every node is supported, except those in `refused`.
+
+        `refused` maps a runtime's names for nodes of `quantized.model` to reasons. An activation
+        that is fused into a refused layer is refused with it. `source` becomes each
+        `Verdict.source`.
+        """
         reasons = {quantized.user_nodes([name])[0]: reason for name, reason in refused.items()}
-        reasons |= {
-            n: reasons[layer] for n, layer in quantized.plan.fused.items() if layer in reasons
-        }
+        for activation, layer in quantized.plan.fused.items():
+            if layer in reasons:
+                reasons[activation] = reasons[layer]
         nodes = quantized.source.nodes
         verdicts = [
             Verdict(node=node, op_type=nodes[node], status="unsupported", source=source, reason=why)
@@ -147,48 +177,58 @@ class Review(Record):
 
     @property
     def refused(self) -> tuple[Verdict, ...]:
+        """Return the verdicts of the unsupported nodes."""
         return tuple(verdict for verdict in self.verdicts if verdict.status == "unsupported")
 
 
 class Placement(Record):
-    """Where the nodes of the float model run."""
+    """A Placement counts the float model's nodes by where they run."""
 
     accelerator_nodes: int
     cpu_nodes: int
     fallback: tuple[str, ...] = ()
-    """The nodes that an accelerator left to the CPU."""
+    """The names of the nodes that an accelerator left to the CPU."""
     parts: int = 1
+    """The number of parts that the model is split into."""
     crossing_bytes: int = 0
-    """What one inference passes between the accelerator and the CPU inside the model."""
+    """The bytes that one inference passes between the accelerator's parts and the CPU's."""
 
     @classmethod
     def all_on(cls, processor: Processor, model: Model) -> Self:
+        """Return the placement of `model` when all its nodes run on `processor`."""
         on_cpu = len(model.nodes) if processor == "cpu" else 0
         return cls(accelerator_nodes=len(model.nodes) - on_cpu, cpu_nodes=on_cpu)
 
 
 class Latency(Record):
-    """The time of one inference, and where the figure came from."""
+    """A Latency gives the time of one inference, and says where the figure came from."""
 
     source: Literal["measured", "vendor_estimate", "roofline"]
+    """The origin: timed on a device or the host, estimated by the vendor's compiler, or npucore's
+    lower bound from published peak figures.
+    """
     p50_ms: float
+    """The median, or the estimate, in milliseconds."""
     is_mean: bool = False
-    """The vendor's profiler gives only an average, which `p50_ms` then holds."""
+    """True if the vendor's profiler gives only an average, which `p50_ms` then holds."""
     is_partial: bool = False
-    """It covers only the accelerator's parts of a split model."""
+    """True if the figure covers only the accelerator's parts of a split model."""
     p90_ms: float | None = None
     p99_ms: float | None = None
     runs: int | None = None
+    """The number of timed runs, without those that warmed up."""
     warmup_runs: int | None = None
     estimated_for: str | None = None
     """The chip that an estimate was made for, which need not be the row's target."""
     low_ms: float | None = None
+    """The lower bound of an estimate that has a range."""
     high_ms: float | None = None
+    """The upper bound of that range."""
     warnings: tuple[str, ...] = ()
 
     @classmethod
     def from_runs(cls, milliseconds: Sequence[float], warmup: int) -> Self:
-        """The measured latency of these runs, of which the first `warmup` do not count."""
+        """Return the measured latency of these runs, of which the first `warmup` do not count."""
         p50, p90, p99 = np.percentile(milliseconds[warmup:], [50, 90, 99]).tolist()
         runs = len(milliseconds) - warmup
         return cls(
@@ -197,27 +237,35 @@ class Latency(Record):
 
 
 class LayerTime(Record):
+    """A LayerTime is what a vendor's profiler measured for one node."""
+
     node: str
     value: float
     unit: Literal["us", "cycles"]
     on_cpu: bool = False
-    """The vendor's runtime moved the node to a CPU."""
+    """True if the vendor's runtime moved the node to a CPU."""
 
 
 class Profile(Record):
+    """A Profile holds a model's latency and, if the profiler gives them, its layers' times."""
+
     latency: Latency
     layers: tuple[LayerTime, ...] = ()
 
 
 class Compiled(Record):
-    """What a compiler made."""
+    """A Compiled describes the files that a compiler wrote into a bundle."""
 
     files: tuple[str, ...]
-    """The files that ship to the target, relative to the bundle. Empty if it is unfinished."""
+    """The files that ship to the target, relative to the bundle.
+
+    There are none if the user must finish the build elsewhere.
+    """
 
     processor: Processor
+    """The unit that the files were compiled for."""
     placement: Placement | None
-    """None only for a file that someone else compiled."""
+    """The count of nodes on the accelerator and on the CPU. Only a precompiled file has None."""
 
     details: dict[str, Any] = {}
     """JSON for the backend's own runtime, such as the vendor's names for inputs and outputs."""
@@ -226,19 +274,24 @@ class Compiled(Record):
     """The compiler's own figures for the real target, each with its unit in its name."""
 
     warnings: tuple[str, ...] = ()
+    """Sentences to show on the row."""
 
 
 class Execution(Record):
-    """A session's account of itself."""
+    """An Execution says what runs a session's model."""
 
     executed_on: ExecutedOn
     processor: Processor
     description: str
+    """The library, its version and the device, in words for the report."""
     batch_size: int = 1
-    """How many samples the session likes to get in one call."""
+    """The number of samples that the session prefers in one call of `run`."""
     warnings: tuple[str, ...] = ()
 
     @property
     def is_real(self) -> bool:
-        """False for a simulator or an emulator, whose wall time says nothing about the target."""
+        """Return True for a device or the host.
+
+        The wall time of a simulator or an emulator says nothing about the target.
+        """
         return self.executed_on in {"device", "host"}

@@ -1,42 +1,44 @@
-"""Errors that are shown to users without a traceback, and the wording they share."""
+"""This module defines the errors that users see without a traceback, and wording for them."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class NpucoreError(Exception):
-    """A failure whose message names its subject and the next step."""
+    """An NpucoreError is a failure whose message names its subject and the next step."""
 
     exit_code = 2
+    """The code that the command line exits with."""
 
 
 class InputError(NpucoreError):
-    """The config, the data or the model cannot be used as it is."""
+    """An InputError means that the config, the data or the model cannot be used as it is."""
 
 
 class BackendError(NpucoreError):
-    """A backend could not do its work. Other rows are not affected."""
+    """A BackendError means that a backend could not do its work. Other rows carry on."""
 
     exit_code = 3
 
 
 class UnavailableError(BackendError):
-    """A backend needs something that this machine does not have."""
+    """An UnavailableError means that a backend needs something that this machine lacks."""
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
-    """Join names for a message, cutting a long list short."""
+    """Return `names` joined by commas. Any after the first `most` are only counted."""
     words = [str(name) for name in names]
     rest = f" and {len(words) - most} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
 
 
 def counted(count: int, noun: str) -> str:
+    """Return `count` with `noun` in the singular or the plural, such as "3 samples"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> str:
-    """Say that `name` is not a known `kind`, and offer the nearest valid name."""
+    """Return a message that `name` is an unknown `kind`, with the nearest `valid` name or all."""
     by_folded = {choice.casefold(): choice for choice in valid}
     problem = f'unknown {kind} "{name}".'
     if not by_folded:

@@ -1,4 +1,4 @@
-"""What calibration observes, and what quantization decides."""
+"""This module defines what calibration observes, and what quantization decides."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ BIN_CENTRES: Array = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 
 @dataclass(frozen=True, kw_only=True)
 class TensorStatistics:
-    """The extremes of each channel over all samples. Without an `axis` there is one channel."""
+    """A TensorStatistics holds the extremes of each channel of a tensor, over all samples.
+
+    If `axis` is None, the whole tensor is one channel.
+    """
 
     axis: int | None
     channel_low: Array
@@ -26,52 +29,65 @@ class TensorStatistics:
     counts: Array
     """A histogram of a few thousand values from each sample, over `BIN_CENTRES`."""
     headroom: float = 1.0
-    """The factor by which a channel's peak may grow on new data: what it differs by between the
-    odd and the even samples, in all but the most erratic twentieth of the channels."""
+    """The factor by which a channel's peak may grow on new data.
+
+    It is the ratio between the peaks of the odd and of the even samples, at the 95th percentile of
+    the channels.
+    """
     least_peak: float | None = None
-    """If a Softmax reads the tensor: the lowest maximum of any row that is not all masked."""
+    """The lowest maximum of any row that is not all masked, if a Softmax reads the tensor."""
 
     @property
     def low(self) -> float:
+        """Return the least value that was seen."""
         return float(self.channel_low.min())
 
     @property
     def high(self) -> float:
+        """Return the greatest value that was seen."""
         return float(self.channel_high.max())
 
     @property
     def channel_peaks(self) -> Array:
+        """Return the greatest magnitude of each channel."""
         return np.maximum(self.channel_high, -self.channel_low)
 
     @property
     def histogram(self) -> tuple[Array, Array]:
-        """The ascending values of the bins that are not empty, and their counts."""
+        """Return the ascending values of the bins that are not empty, and their counts."""
         return BIN_CENTRES[self.counts > 0].clip(self.low, self.high), self.counts[self.counts > 0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerMoments:
-    """Of the patches that a layer's weights multiply: input channels, then kernel positions."""
+    """A LayerMoments describes the input patches that a layer's weights multiply.
+
+    A patch runs over the input channels, and within each over the kernel's positions.
+    """
 
     count: int
     mean: Array
-    """[groups, patch]."""
+    """The mean patch, as [groups, patch]."""
     covariance: Array
-    """[groups, blocks, block, block], along the diagonal. The last block is padded with zeros."""
+    """The diagonal blocks, as [groups, blocks, block, block]. The last is padded with zeros."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RangeMethod:
-    """A way to choose ranges. What it leaves out is chosen by min-max."""
+    """A RangeMethod is a way to choose ranges. What it leaves out is chosen by min-max."""
 
     activation_range: Callable[[TensorStatistics, int], tuple[float, float]] | None = None
-    """From a tensor's statistics and its bits."""
+    """A function from a tensor's statistics and bits to the range to encode."""
     weight_scale: Callable[[Array, int], Array] | None = None
-    """From the weights, with a row for each scale, and their bits, to the symmetric scales."""
+    """A function from weights, with a row for each scale, and bits to symmetric scales."""
 
 
 class Encoding(Record):
-    """real = (integer - zero_point) * scale, with one pair per channel if `axis` is set."""
+    """An Encoding maps integers to reals: real = (integer - zero_point) * scale.
+
+    It has one scale and one zero point for each channel if `axis` is set, and otherwise one of
+    each.
+    """
 
     bits: int
     signed: bool
@@ -81,7 +97,7 @@ class Encoding(Record):
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The least and greatest integer."""
+        """Return the least and the greatest integer."""
         lowest = -(1 << (self.bits - 1)) if self.signed else 0
         return lowest, lowest + (1 << self.bits) - 1
 
@@ -96,16 +112,20 @@ class Encoding(Record):
 
 
 class Imported(Record):
-    """Encodings that someone else chose, by tensor name. A per-channel `axis` of -1 is unknown."""
+    """An Imported holds encodings that another tool chose, by tensor name.
+
+    A per-channel encoding whose axis is not known has an `axis` of -1.
+    """
 
     encodings: dict[str, Encoding] = {}
     widths: dict[str, int] = {}
     """Tensors for which only the number of bits is given."""
     floats: dict[str, Precision] = {}
     is_complete: bool = False
-    """What has no encoding is meant to stay in float, even if there is calibration data."""
+    """Whether a tensor without an encoding stays in float, even if there is calibration data."""
 
     def only(self, tensors: Collection[str | None]) -> Self | None:
+        """Return the entries for these tensors, or None if there are none."""
         kept = {
             key: {name: entry for name, entry in getattr(self, key).items() if name in tensors}
             for key in ("encodings", "widths", "floats")
@@ -114,7 +134,7 @@ class Imported(Record):
 
 
 class Plan(Record):
-    """Every decision of the quantizer, under the float model's node and tensor names."""
+    """A Plan holds every decision of the quantizer, under the float model's names."""
 
     precisions: dict[str, Precision]
     """The precision of each node that computes on float tensors."""
@@ -132,7 +152,7 @@ class Plan(Record):
     """Weights, biases and other constant operands."""
 
     has_float_outputs: bool = False
-    """Integer nodes round only what they read."""
+    """Whether integer nodes round only what they read, and not what they write."""
 
     fused: dict[str, str] = {}
     """Each Relu or Clip that an encoding's own limits carry out, and the node ahead of it."""

@@ -1,4 +1,4 @@
-"""What the user asks of quantization, and what a target allows."""
+"""This module defines what the user asks of quantization, and what a target allows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,14 +10,13 @@ from npucore.contracts.settings import ConfigPath, Settings
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-INTEGER_BITS = {p: (p.weight_bits, p.activation_bits) for p in Precision if p.is_integer}
 
 ALGORITHMS = ("rotation", "cle", "adaptive_rounding", "bias_correction")
-"""In the order in which they run, however a recipe lists them."""
+"""The algorithms in the order in which they run, however a recipe lists them."""
 
 
 class Recipe(Settings):
-    """The `quantization` section of the config."""
+    """A Recipe is the `quantization` section of the config."""
 
     precision: Precision = Precision.W8A8
     quantizer: Literal["npucore", "vendor"] = "npucore"
@@ -30,14 +29,16 @@ class Recipe(Settings):
 
     @property
     def precisions(self) -> frozenset[Precision]:
+        """Return every precision that the recipe names."""
         return frozenset({self.precision, *self.overrides.values()})
 
     @property
     def has_integers(self) -> bool:
+        """Return True if the recipe quantizes any node."""
         return any(precision.is_integer for precision in self.precisions)
 
     def overlaid(self, top: Self) -> Self:
-        """This recipe with the keys that `top` sets laid over it. Overrides add up."""
+        """Return this recipe with the keys that `top` sets laid over it. Overrides add up."""
         changes = {key: getattr(top, key) for key in top.model_fields_set}
         kept = {node: p for node, p in self.overrides.items() if node not in top.overrides}
         return self.model_copy(update=changes | {"overrides": kept | top.overrides})
@@ -54,19 +55,19 @@ _MOVES_DATA = frozenset({
 
 @dataclass(frozen=True, kw_only=True)
 class TargetRules:
-    """A target's arithmetic, as data for the core's quantizer.
+    """A TargetRules describes a target's arithmetic, as data for npucore's quantizer.
 
     Activations are unsigned and asymmetric, and biases are int32.
     """
 
     precisions: frozenset[Precision] = frozenset(Precision)
-    """What a recipe may ask for."""
+    """The precisions that a recipe may ask for."""
 
     float32_runs_as_float16: bool = False
-    """The target takes float32 nodes, and computes them in float16."""
+    """Whether the target takes float32 nodes and computes them in float16."""
 
     signed_weights: bool = True
-    """Weights are signed and symmetric. Otherwise they are like activations, and per tensor."""
+    """Whether weights are signed and symmetric. If not, they are encoded like activations."""
 
     least_range: float = 0.0
     """The narrowest range that an asymmetric encoding may have."""
@@ -78,8 +79,10 @@ class TargetRules:
     """Operators that stay in float whatever the recipe says."""
 
     integer_layers: Callable[["ir.Node"], bool] | None = None
-    """If set, only the layers that it accepts are integer: on their inputs and weights, not on
-    their outputs. All else is float16."""
+    """A test for the layers that have integer inputs and weights, and float outputs.
+
+    If it is set, every other node is float16.
+    """
 
     custom_ops: frozenset[str] = frozenset()
     """The user's own operators, which stay whole even if the model defines them as functions."""
@@ -96,13 +99,33 @@ class TargetRules:
     pinned: Mapping[tuple[str, int], tuple[float, int]] = field(default_factory=dict)
     """The (scale, zero point) that an (operator, activation bits) must give its output."""
 
+    least_channel_scale_ratio: float = 0.0
+    """The smallest scale that a weight's channel may have, as a fraction of the largest one."""
+
+    clip_input_margin: float = 0.0
+    """The fraction of its range that is added at each end of a float input of a Relu or Clip.
+
+    Without a margin, the input's encoding does all the clipping. Set one if the compiler then
+    drops the node together with the rounding around it, so that nothing clips.
+    """
+
+    per_tensor_4bit_convs: bool = False
+    """Whether a convolution with a single scale gets 4-bit weights when the recipe asks for them.
+
+    By default it keeps 8 bits, because 15 levels for all channels round the weak ones to zero.
+    """
+
+    casts_uint8_via_int32: bool = False
+    """Whether a Cast from uint8 to a float type must be written as two, through int32."""
+
     vendor_methods: tuple[str, ...] = ()
     """The methods of `quantizer: vendor`, with the min-max one first. Empty if there is none."""
 
     vendor_algorithms: tuple[str, ...] = ()
+    """The algorithms of `quantizer: vendor`."""
 
     wants_samples: bool = False
-    """The compiler needs some calibration samples even when the plan is ours."""
+    """Whether the compiler needs some calibration samples even when the plan is npucore's."""
 
     def __post_init__(self) -> None:
         # Plugins may give precisions by name.

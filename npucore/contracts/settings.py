@@ -1,4 +1,4 @@
-"""The base of everything that users type: strict about names, relaxed about letter case."""
+"""This module defines the base class of config sections, and the wording of their errors."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -16,10 +16,11 @@ from npucore.contracts.errors import unknown_name
 
 
 class Settings(BaseModel):
-    """A section of the config. A backend subclasses it to declare its `options`.
+    """A Settings is a section of the config. A plugin subclasses it to declare its `options`.
 
-    An unknown key is an error that offers the nearest valid one. Keys and `Literal` values
-    match in any letter case, and a key that is left empty takes its default.
+    It is a frozen pydantic model. An unknown key is an error that offers the nearest valid one.
+    Keys and `Literal` values match in any letter case, and a key that is left empty takes its
+    default.
     """
 
     model_config = ConfigDict(
@@ -48,7 +49,7 @@ class Settings(BaseModel):
 
 
 def spelled(kind: str, given: object, valid: list[str]) -> str:
-    """The valid name that `given` spells in any letter case. Raises ValueError if none."""
+    """Return the `valid` name that equals `given` in any letter case, or raise ValueError."""
     for name in valid:
         if name.casefold() == str(given).strip().casefold():
             return name
@@ -56,7 +57,7 @@ def spelled(kind: str, given: object, valid: list[str]) -> str:
 
 
 def _text_choices(annotation: object) -> list[str]:
-    """The values of a `Literal[...]` or `Literal[...] | None` of strings."""
+    """Return the strings of a `Literal[...]` or a `Literal[...] | None`."""
     if get_origin(annotation) is Literal:
         return [choice for choice in get_args(annotation) if isinstance(choice, str)]
     members = get_args(annotation)
@@ -66,22 +67,25 @@ def _text_choices(annotation: object) -> list[str]:
 
 
 def locate(path: Path, base: Path) -> Path:
-    """Resolve a path that a user typed, perhaps on Windows, against the folder `base`."""
+    """Return the absolute form of a path that a user typed, relative to the folder `base`.
+
+    Backslashes count as separators if only that finds the file, so a config from Windows works.
+    """
     literal = base / path.expanduser()
     portable = base / Path(str(path).replace("\\", "/")).expanduser()
     return (portable if not literal.exists() and portable.exists() else literal).absolute()
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
     return locate(path, (info.context or {}).get("base", Path()))
 
 
-ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
-"""A path in the config, which is relative to the config file."""
+ConfigPath = Annotated[Path, AfterValidator(_relative_to_config)]
+"""A path field of a `Settings`. A relative path is resolved against the config's folder."""
 
 
 def explain(error: ValidationError, under: str = "") -> str:
-    """One line for each fault, led by the key that holds it."""
+    """Return one line for each of the first five faults, led by its key below the key `under`."""
     lines = []
     for fault in error.errors()[:5]:
         key = under + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in fault["loc"])

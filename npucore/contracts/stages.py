@@ -1,8 +1,9 @@
-"""The four stages. No stage changes its input, and each writes only into the folder it is given.
+"""This module defines the four stages: converter, quantizer, compiler and runtime.
 
-Converters, compilers and runtimes are called in a worker process whose working folder is
-scratch space, so they may print, crash or hang without harming the run. They report what they
-can foresee by raising `BackendError` or `UnavailableError`.
+No stage changes its input, and each writes only into the folder that it is given. Converters,
+compilers and runtimes are called in a worker process whose working folder is scratch space, so they
+may print, crash or hang without harming the run. They report the failures that they can foresee by
+raising `BackendError` or `UnavailableError`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,32 +25,56 @@ from npucore.contracts.tensors import Sample, TensorSpec
 
 
 class Converter(Protocol):
+    """A Converter adapts a model to a target, and says which nodes the target supports.
+
+    It runs in a worker.
+    """
+
     def convert(self, model: Model, folder: Path) -> Model:
-        """Return float ONNX that is legal for the target: `model`, or a file right in `folder`."""
+        """Return a float model that computes what `model` does and is legal for the target.
+
+        Return `model` itself if nothing must change. Otherwise write the new one directly into
+        `folder` with `save_model`. Raise `BackendError` if the model cannot be converted at all.
+        """
 
     def check(self, quantized: Quantized) -> Review:
-        """Give a verdict on each node of `quantized.source`.
+        """Return a review with a verdict on each node of `quantized.source`.
 
-        Support depends on precision, so the model comes in its final types. Its ranges are
-        placeholders, because nothing has been calibrated yet.
+        Support depends on precision, so `quantized.model` has its final types. Its ranges are
+        placeholders, because nothing has been calibrated yet. An unsupported node is a verdict, not
+        an error: raise `BackendError` only if the target cannot be asked.
         """
 
 
 class Calibration(Protocol):
-    """The calibration set, as a quantizer sees it."""
+    """A Calibration gives a quantizer the calibration samples, and statistics over them."""
 
-    def samples(self) -> Iterator[Sample]: ...
+    def samples(self) -> Iterator[Sample]:
+        """Yield each calibration sample, preprocessed and ready for the model."""
 
     def statistics(self, model: Model) -> Mapping[str, TensorStatistics]:
-        """The statistics of each float activation. One cached pass serves every row."""
+        """Return the statistics of each float activation of `model`, by tensor name.
+
+        They take one pass over the samples, which is cached and shared by all rows.
+        """
 
     def moments(self, model: Model) -> Mapping[str, LayerMoments]:
-        """Those of each layer with constant weights, by its name. A second pass, shared alike."""
+        """Return the input moments of each layer of `model` with constant weights, by node name.
+
+        They take a second pass, which is cached and shared in the same way.
+        """
 
 
 class Quantizer(Protocol):
+    """A Quantizer applies a row's recipe to a float model. It runs in the user's process."""
+
     def quantize(self, model: Model, calibration: Calibration | None, folder: Path) -> Quantized:
-        """Apply the row's recipe. `calibration` can be None only if the recipe is all float."""
+        """Return `model` at the recipe's precision, with its plan. Write new files into `folder`.
+
+        `calibration` is None if the config has no calibration data, which is allowed for a float
+        recipe and for imported encodings. Raise `InputError` if the recipe cannot be applied to the
+        model.
+        """
 
 
 @runtime_checkable
@@ -61,47 +86,78 @@ class Sketcher(Protocol):
 
 
 class Compiler(Protocol):
+    """A Compiler turns a float or quantized model into the vendor's files. It runs in a worker."""
+
     def compile(self, quantized: Quantized, folder: Path) -> Compiled:
-        """Write the vendor's files into `folder`, the bundle, which already holds the ONNX."""
+        """Write the vendor's files into `folder`, and return a description of them.
+
+        `folder` is the bundle, and already holds the ONNX. It will be moved, so no file may depend
+        on its path. Raise `BackendError` if the vendor's compiler refuses the model.
+        """
 
 
 @runtime_checkable
 class CostEstimator(Protocol):
-    """What a compiler adds if it can tell latency without running the model."""
+    """A CostEstimator is a compiler that can also estimate latency without running the model."""
 
-    def estimate(self, quantized: Quantized) -> Latency | None: ...
+    def estimate(self, quantized: Quantized) -> Latency | None:
+        """Return the estimated latency with `estimated_for` set, or None if there is none."""
 
 
 @runtime_checkable
 class Adopter(Protocol):
-    """What a compiler adds if it can make a bundle of a file that someone else compiled."""
+    """An Adopter is a compiler that can also make a bundle of a precompiled file."""
 
     def adopt(
         self, file: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], folder: Path
     ) -> Compiled:
-        """Copy `file` into `folder`, and work out how its tensors map to these."""
+        """Copy the precompiled `file` into the bundle `folder`, and return a description of it.
+
+        The runtime must then take `inputs` and give `outputs`, so store the map to the file's own
+        tensors in `Compiled.details`. Raise `BackendError` if they cannot be matched.
+        """
 
 
 class Session(Protocol):
-    """A loaded model."""
+    """A Session is a loaded model.
 
-    def describe(self) -> Execution: ...
+    It lives in a worker, or in the application's process if `open_bundle` opened it.
+    """
+
+    def describe(self) -> Execution:
+        """Return what really runs the model."""
 
     def run(self, samples: Sequence[Sample]) -> Sequence[Sample]:
-        """The outputs for each sample, with the names, shapes and types of the manifest."""
+        """Return the outputs for each sample, in order.
+
+        Inputs and outputs have the manifest's names, shapes and types. Leave the inputs unchanged,
+        and return arrays that no later call overwrites. Raise `BackendError` if an inference fails.
+        """
 
     def time(self, sample: Sample, runs: int) -> Sequence[float]:
-        """The milliseconds of each of `runs` inferences. Asked of devices and hosts only."""
+        """Run `sample` `runs` times, and return the milliseconds of each inference.
 
-    def close(self) -> None: ...
+        Only a session on a device or the host is asked. The caller discards the warm-up runs.
+        """
+
+    def close(self) -> None:
+        """Release the model and the device. No other method is called afterwards."""
 
 
 @runtime_checkable
 class Profiler(Protocol):
-    """What a session adds if the vendor's profiler does the timing, in place of `time`."""
+    """A Profiler is a session that the vendor's profiler times, in place of `Session.time`."""
 
-    def profile(self, sample: Sample, warmup: int, runs: int) -> Profile: ...
+    def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
+        """Run `sample` `warmup` times and then `runs` times, and return the latter's profile."""
 
 
 class Runtime(Protocol):
-    def open(self, bundle: Bundle) -> Session: ...
+    """A Runtime loads bundles."""
+
+    def open(self, bundle: Bundle) -> Session:
+        """Load `bundle`, whose checksums have been verified, and return its session.
+
+        Raise `UnavailableError` if the library, the device or the row's `execute_on` is not
+        available here, and `BackendError` if the model does not load.
+        """

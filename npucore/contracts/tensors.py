@@ -1,4 +1,4 @@
-"""Tensors at a model's boundary."""
+"""This module defines the types of the tensors at a model's boundary."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -8,30 +8,34 @@ from numpy.typing import NDArray
 from npucore.contracts.records import Record
 
 Array: TypeAlias = NDArray[Any]
+"""A NumPy array of any type."""
 
 Sample: TypeAlias = Mapping[str, Array]
 """The inputs or outputs of one inference, under the user's ONNX names and in their layouts."""
 
 NamedSamples: TypeAlias = Iterable[tuple[str, Sample]]
-"""Each with the name that an error gives it."""
+"""Pairs of a sample's name, which error messages use, and the sample."""
 
 
 class TensorSpec(Record):
-    """A model input or output. `None` in `shape` is a size known only at run time."""
+    """A TensorSpec describes one input or output of a model."""
 
     name: str
     dtype: str
+    """The NumPy name of the element type, such as "float32"."""
     shape: tuple[int | None, ...]
+    """The size of each axis, or None for a size that is known only at run time."""
 
     @property
     def static_shape(self) -> tuple[int, ...]:
-        """The shape of a tensor that has no dynamic axis, as every input of a `Model` is."""
+        """Return the shape, or raise ValueError if it is dynamic. A `Model`'s inputs never are."""
         sizes = tuple(size for size in self.shape if size is not None)
         if len(sizes) != len(self.shape):
             raise ValueError(f'"{self.name}" has a dynamic shape')
         return sizes
 
     def fits(self, array: Array) -> bool:
+        """Return True if `array` has this type and shape. A dynamic axis fits any size."""
         return (
             array.dtype == self.dtype
             and array.ndim == len(self.shape)

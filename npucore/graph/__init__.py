@@ -1,1 +1,1 @@
-"""Loading, normalising and running ONNX graphs."""
+"""This package loads, normalises, splits and runs ONNX graphs."""

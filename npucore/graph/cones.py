@@ -1,4 +1,4 @@
-"""The part of a model that computes one tensor from the nearest of some others."""
+"""This module finds a tensor's cone: the nodes that compute it from some earlier tensors."""
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,13 +12,15 @@ from npucore.graph.editing import subgraphs
 
 @dataclass(frozen=True)
 class Cone:
+    """A cone holds the nodes that compute `result`, in order, and the values that they read."""
+
     result: ir.Value
     nodes: list[ir.Node]
     inputs: list[ir.Value]
     constants: list[ir.Value]
 
     def as_onnx(self, model: ir.Model, replaced: Mapping[str, Array] | None = None) -> bytes:
-        """A model of its own, in which the constants in `replaced` have other contents."""
+        """Return the cone as a model, in which the constants in `replaced` have other contents."""
         others = replaced or {}
         graph = onnx.helper.make_graph(
             [ir.serde.serialize_node(node) for node in self.nodes],
@@ -41,7 +43,7 @@ class Cone:
 
 
 def cone_of(result: ir.Value, stops: Container[ir.Value]) -> Cone:
-    """It starts at `stops`, and at the model's inputs."""
+    """Return the cone of `result`, which starts at `stops` and at the model's inputs."""
     cone, seen = Cone(result, [], [], []), set[object]()
     waiting: list[ir.Value | ir.Node] = [result]
     while waiting:
@@ -61,7 +63,7 @@ def cone_of(result: ir.Value, stops: Container[ir.Value]) -> Cone:
 
 
 def reads(node: ir.Node) -> Iterator[ir.Value]:
-    """What a node takes from its graph, in its branches and loops too."""
+    """Yield the values that a node takes from its graph, in its branches and loops too."""
     inner = (inside for graph in subgraphs(node) for inside in graph.all_nodes())
     for reader in (node, *inner):
         yield from (v for v in reader.inputs if v is not None and v.graph is node.graph)

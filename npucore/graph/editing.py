@@ -1,6 +1,6 @@
-"""Small, safe edits to a graph, and questions about its values."""
+"""This module makes small, safe edits to a graph, and answers questions about its values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,27 +10,29 @@ from npucore.contracts.tensors import Array
 
 
 def constant(value: ir.Value | None) -> Array | None:
-    """The content of a constant value, or None."""
+    """Return the content of a constant value, or None."""
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:
-    """An input that may have been left out."""
+    """Return one of the node's inputs, or None if it was left out."""
     return node.inputs[index] if index < len(node.inputs) else None
 
 
 def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
+    """Return the value's shape, or None unless every size is known."""
     if value is None or value.shape is None or not value.shape.is_static():
         return None
     return value.shape.numpy()
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Return True if `node` is one of these standard operators."""
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
 def sole_reader(value: ir.Value) -> ir.Node | None:
-    """The one node that reads `value`, if nothing else can see it."""
+    """Return the one node that reads `value`, if nothing else can see it."""
     uses = value.uses()
     if len(uses) != 1 or value.is_graph_output():
         return None
@@ -38,18 +40,24 @@ def sole_reader(value: ir.Value) -> ir.Node | None:
     return node if node.graph is value.graph else None
 
 
+def is_unread(value: ir.Value) -> bool:
+    """Return True if no node reads `value`, and it is not an output of the graph."""
+    return not value.uses() and not value.is_graph_output()
+
+
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    """Return the node's branches and loop bodies."""
     return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
 
 
 class Editor:
-    """Adds nodes and constants to a model's main graph, under names that nothing else has."""
+    """An Editor adds nodes and constants to a model's main graph, under unique names."""
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.graph = model.graph
         self.absorbed: dict[str, str] = {}
-        """Each node that was merged away, and the node that does its work now."""
+        """The node that now does the work of each node that was merged away."""
         self._next_suffix: dict[str, int] = {}
         self._taken: set[str | None] = set()
         for graph in model.graphs():
@@ -58,6 +66,7 @@ class Editor:
                 self._taken.update([node.name], (value.name for value in node.outputs))
 
     def fresh(self, wanted: str) -> str:
+        """Return `wanted`, with a number added if the name is taken, and reserve it."""
         name = wanted
         while name in self._taken:
             self._next_suffix[wanted] = self._next_suffix.get(wanted, 0) + 1
@@ -66,6 +75,7 @@ class Editor:
         return name
 
     def add_constant(self, name: str, content: Array) -> ir.Value:
+        """Return a new initializer that holds `content`."""
         tensor = ir.Tensor(np.asarray(content), name=self.fresh(name))
         value = ir.val(tensor.name, tensor.dtype, content.shape, const_value=tensor)
         self.graph.register_initializer(value)
@@ -86,20 +96,32 @@ class Editor:
         self,
         op_type: str,
         inputs: Sequence[ir.Value | None],
-        attributes: Mapping[str, Any] | None = None,
-        *,
         name: str,
         dtype: ir.DataType | None,
         shape: ir.Shape | None,
+        **attributes: Any,
     ) -> ir.Node:
-        """A node with one output, for the caller to place."""
+        """Return a node with one output of this type and shape, for the caller to insert."""
         name = self.fresh(name)
         output = ir.val(self.fresh(f"{name}_output"), dtype, shape)
         return ir.node(op_type, inputs, attributes, outputs=[output], name=name)
 
+    def make_cast(self, value: ir.Value, to: ir.DataType, name: str) -> ir.Node:
+        """Return a Cast of `value`, for the caller to insert."""
+        return self.make_node("Cast", [value], name, to, value.shape, to=to)
+
+    def append(self, node: ir.Node, op_type: str, other: ir.Value | None, name: str) -> ir.Node:
+        """Insert and return a binary operator that takes over the output of `node`."""
+        result = node.outputs[0]
+        follower = self.make_node(op_type, [result, other], name, result.dtype, result.shape)
+        self.graph.insert_after(node, follower)
+        self.hand_over(result, follower.outputs[0], sparing=follower)
+        return follower
+
     def place_after(self, value: ir.Value, nodes: Sequence[ir.Node]) -> None:
         """Insert `nodes` as soon as `value` exists."""
-        if (producer := value.producer()) is not None:
+        producer = value.producer()
+        if producer is not None:
             self.graph.insert_after(producer, nodes)
         else:
             self.graph.insert_before(self.graph[0], nodes)
@@ -121,32 +143,48 @@ class Editor:
         self.graph.remove(follower, safe=True)
         self.absorbed[str(follower.name)] = str(into.name)
 
+    def bypass(self, node: ir.Node, value: ir.Value) -> bool:
+        """Remove `node`, and give its readers `value`. Return False if it has to stay.
+
+        It stays if its output and `value` are both in the graph's interface, which needs two names.
+        """
+        result = node.outputs[0]
+        if not result.is_graph_output():
+            result.replace_all_uses_with(value)
+        elif value.producer() is not None and not value.is_graph_output():
+            self.hand_over(result, value)
+        else:
+            return False
+        self.graph.remove(node, safe=True)
+        return True
+
     def replace(
-        self,
-        last: ir.Node,
-        op_type: str,
-        inputs: Sequence[ir.Value],
-        attributes: Mapping[str, Any],
+        self, last: ir.Node, op_type: str, inputs: Sequence[ir.Value], **attributes: Any
     ) -> None:
         """Put one node under the name of `last`, in place of it and of all that only it needed."""
         name, old = str(last.name), last.outputs[0]
-        node = self.make_node(
-            op_type, inputs, attributes, name=name, dtype=old.dtype, shape=old.shape
-        )
+        node = self.make_node(op_type, inputs, name, old.dtype, old.shape, **attributes)
         self.graph.insert_before(last, node)
         self.hand_over(old, node.outputs[0])
         waiting = [last]
         while waiting:
             unused = waiting.pop()
-            is_read = any(value.uses() or value.is_graph_output() for value in unused.outputs)
-            if unused.graph is self.graph and not is_read:
+            if unused.graph is self.graph and all(map(is_unread, unused.outputs)):
                 waiting += unused.predecessors()
                 self.graph.remove(unused, safe=True)
                 self.absorbed[str(unused.name)] = name
         node.name = name
         del self.absorbed[name]
 
+    def drop_unread(self, values: Iterable[ir.Value]) -> None:
+        """Remove the constant or the node behind each of `values` that nothing reads."""
+        for value in filter(is_unread, list(values)):
+            producer = value.producer()
+            if value.is_initializer():
+                del self.graph.initializers[str(value.name)]
+            elif producer is not None:
+                self.graph.remove(producer, safe=True)
+
     def drop_unused_constants(self) -> None:
-        for name, value in list(self.graph.initializers.items()):
-            if not value.uses() and not value.is_graph_output():
-                del self.graph.initializers[name]
+        """Remove the initializers that nothing reads."""
+        self.drop_unread(self.graph.initializers.values())

@@ -1,4 +1,4 @@
-"""ONNX files in and out, with or without external weights."""
+"""This module reads and writes ONNX files, with or without external weights."""
 
 import mmap
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from npucore.host.digests import digest, file_digest
 # Protobuf stops at 2 GB, and holds a second copy of whatever is embedded.
 _EMBED_LIMIT = 256 << 20
 SMALL_BYTES = 1024
-"""ONNX's own tools read tensors such as shapes, and cannot if they are external."""
+"""The size up to which a tensor stays in the model file, where ONNX's tools can read shapes."""
 
 
 def read_onnx(path: Path) -> ir.Model:
@@ -57,12 +57,12 @@ def _read(path: Path) -> ir.Model:
 
 
 def load_model(model: Model) -> ir.Model:
-    """A copy of `model` in memory, which the caller is free to change."""
+    """Return a copy of `model` in memory, which the caller is free to change."""
     return read_onnx(model.path)
 
 
 def write_onnx(graph: ir.Model, path: Path) -> list[Path]:
-    """A large model's weights go beside it, in `<name>.data`. Returns both."""
+    """Write the model, and return its files. Large weights go beside it, in `<name>.data`."""
     weights = path.with_name(f"{path.name}.data")
     tensors = [value.const_value for value in graph.graph.initializers.values()]
     is_large = sum(tensor.nbytes for tensor in tensors if tensor is not None) > _EMBED_LIMIT
@@ -90,7 +90,7 @@ def save_model(graph: ir.Model, path: Path) -> Model:
 
 
 def weight_files(path: Path) -> list[str]:
-    """The files that hold a model's external weights, relative to its folder."""
+    """Return the files that hold a model's external weights, relative to its folder."""
     if path.stat().st_size:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as raw:
             if raw.find(b"location") < 0:  # Each has this key, and parsing takes far longer.
@@ -99,6 +99,7 @@ def weight_files(path: Path) -> list[str]:
 
 
 def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
+    """Yield the model's tensors whose data is in another file."""
     tensors: list[object] = [
         value.const_value for graph in model.graphs() for value in graph.initializers.values()
     ]
@@ -107,17 +108,16 @@ def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
 
 
 def true_inputs(model: ir.Model) -> list[ir.Value]:
-    """The inputs that need data. Old exporters list the weights among the inputs too."""
+    """Return the inputs that need data. Old exporters list the weights among the inputs too."""
     return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
 def describe(value: ir.Value) -> TensorSpec:
+    """Return the spec of an input or output, or raise InputError if it is not a numeric tensor."""
     if not isinstance(value.type, ir.TensorType) or value.type.dtype == ir.DataType.STRING:
         raise InputError(
             f'"{value.name}" is {value.type or "untyped"}, but inputs and outputs must be numeric '
             "tensors. Export the model without that step."
         )
-    sizes = tuple(
-        size if isinstance(size, int) and size >= 0 else None for size in value.shape or ()
-    )
+    sizes = tuple(n if isinstance(n, int) and n >= 0 else None for n in value.shape or ())
     return TensorSpec(name=str(value.name), dtype=value.type.dtype.numpy().name, shape=sizes)

@@ -1,4 +1,4 @@
-"""One plain form of the user's model for every backend, checked against the original."""
+"""This module brings the user's model to one plain form, and checks it against the original."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common
+from onnx_ir.passes import Sequential, common
 
 from npucore.contracts.artifacts import Model, Normalised
 from npucore.contracts.errors import InputError, counted, listed
@@ -16,7 +16,6 @@ from npucore.graph.files import describe, read_onnx, save_model, true_inputs
 from npucore.graph.opsets import at_opset
 from npucore.graph.rewrites import gelu, layer_norm
 from npucore.graph.rewrites.batch_norm import fold_batch_norms
-from npucore.graph.rewrites.byte_casts import widen_byte_casts
 from npucore.graph.rewrites.constants import fold_constants
 from npucore.graph.rewrites.float32 import widen_float16
 from npucore.graph.rewrites.gemm import standardise_gemms
@@ -47,7 +46,8 @@ def normalise(
     model = read_onnx(source)
     notes = []
     reference = None
-    if repeats := repair_node_names(model):
+    repeats = repair_node_names(model)
+    if repeats:
         notes.append(f"Renamed {counted(repeats, 'node')} whose name another node has.")
         reference = save_model(model, folder / "reference.onnx").path
     notes += fix_input_shapes(model, shapes)
@@ -55,24 +55,19 @@ def normalise(
     undefined = _undefined_operators(model, custom_ops)
     expected = None if undefined else _run_original(source, reference, sample)
 
-    if (opset := model.opset_imports[""]) < LEAST_OPSET:
+    opset = model.opset_imports[""]
+    if opset < LEAST_OPSET:
         notes.append(f"The model was upgraded from opset {opset} to {LEAST_OPSET}.")
     editor = _plain_form(model, custom_ops)
-    if was_float16 := widen_float16(editor):
+    was_float16 = widen_float16(editor)
+    if was_float16:
         notes.append("The model's float16 tensors are float32 inside; its inputs and outputs stay.")
     remove_no_ops(editor)
     editor = _with_transformer_nodes(editor)
-    for rewrite in (
-        fuse_linears,
-        fold_batch_norms,
-        fold_pads,
-        standardise_gemms,
-        widen_byte_casts,
-    ):
+    for rewrite in (fuse_linears, fold_batch_norms, fold_pads, standardise_gemms):
         rewrite(editor)
     _run_extensions(editor, passes)
-    common.RemoveUnusedNodesPass()(editor.model)
-    common.NameFixPass()(editor.model)
+    Sequential(common.RemoveUnusedNodesPass(), common.NameFixPass())(editor.model)
     for output in editor.graph.outputs:
         if output.shape is None and expected:
             output.shape = ir.Shape([None] * expected[str(output.name)].ndim)
@@ -87,27 +82,28 @@ def normalise(
     else:
         tolerance = _FLOAT16_TOLERANCE if was_float16 else _FLOAT32_TOLERANCE
         _require_same_outputs(source, expected, normalised, sample, tolerance, bool(passes))
-    # After the check, because this takes the rounding out of the outputs.
-    if imported := lift_encodings(editor):
+    # This comes after the check, because it takes the rounding out of the outputs.
+    imported = lift_encodings(editor)
+    if imported:
         notes.append("The model is already quantized. Integer rows keep its encodings.")
         normalised = save_model(editor.model, folder / "model.onnx")
     return Normalised(
         model=normalised.model_copy(update={"imported": imported}),
         reference=reference,
         is_runnable=not undefined,
-        absorbed={name: _heir(name, editor.absorbed) for name in editor.absorbed},
+        absorbed={name: _final_owner(name, editor.absorbed) for name in editor.absorbed},
         notes=tuple(notes),
     )
 
 
 def _undefined_operators(model: ir.Model, custom_ops: Collection[str]) -> list[str]:
-    """The user's own operators that the model does not define as functions."""
+    """Return the user's own operators that the model does not define as functions."""
     nodes = (node for node in model.graph.all_nodes() if node.op_type in custom_ops)
     return sorted({node.op_type for node in nodes if node.op_identifier() not in model.functions})
 
 
 def _plain_form(model: ir.Model, custom_ops: Collection[str]) -> Editor:
-    """The same model in the plain, current form that the rewrites expect."""
+    """Return an editor of the model in the plain, current form that the rewrites expect."""
     common.InlinePass(lambda function: function.name not in custom_ops)(model)
     common.TopologicalSortPass()(model)
     common.RemoveInitializersFromInputsPass()(model)
@@ -116,17 +112,15 @@ def _plain_form(model: ir.Model, custom_ops: Collection[str]) -> Editor:
     repair_node_names(model)
     for value in model.graph.initializers.values():
         assert value.const_value is not None
-        value.dtype, value.shape = (
-            value.const_value.dtype,
-            ir.Shape(value.const_value.shape.numpy()),
-        )
+        value.dtype = value.const_value.dtype
+        value.shape = ir.Shape(value.const_value.shape.numpy())
     # Folding comes first: where shapes are unknown, an upgrade wraps nodes in reshapes.
     fold_constants(Editor(model))
     return at_opset(model, LEAST_OPSET)
 
 
 def _with_transformer_nodes(editor: Editor) -> Editor:
-    """The opset rises only for a model that has something to gain from it."""
+    """Join LayerNormalization and Gelu. The opset rises only if the model has one of them."""
     for opset, is_needed, fuse in (
         (layer_norm.OPSET, layer_norm.has_layer_norms, layer_norm.fuse_layer_norms),
         (gelu.OPSET, gelu.has_gelus, gelu.fuse_gelus),
@@ -148,12 +142,12 @@ def _run_extensions(editor: Editor, passes: Sequence[Callable[[ir.Model], object
             name = getattr(rewrite, "__name__", type(rewrite).__name__)
             raise InputError(f"the pass {name} failed: {error!r}. Remove its extension.") from error
     if passes:  # They need not name their nodes, order them, or work out shapes.
-        common.TopologicalSortPass()(editor.model)
-        common.NameFixPass()(editor.model)
+        Sequential(common.TopologicalSortPass(), common.NameFixPass())(editor.model)
         fold_constants(Editor(editor.model))
 
 
-def _heir(node: str, absorbed: Mapping[str, str]) -> str:
+def _final_owner(node: str, absorbed: Mapping[str, str]) -> str:
+    """Return the node that does the work of `node`, after however many merges."""
     while node in absorbed:
         node = absorbed[node]
     return node

@@ -1,4 +1,4 @@
-"""Changing a model's opset, at any size of model."""
+"""This module raises a model's opset, however large its weights are."""
 
 import onnx
 import onnx_ir as ir
@@ -11,7 +11,7 @@ from npucore.graph.rewrites.names import repair_node_names
 
 
 def at_opset(model: ir.Model, least: int) -> Editor:
-    """An editor of `model` at opset `least` or later. The argument must not be used afterwards."""
+    """Return an editor of `model` at opset `least` or later. Do not use `model` afterwards."""
     if model.opset_imports[""] >= least:
         return Editor(model)
     model = _convert(model, least)
@@ -31,11 +31,8 @@ def _convert(model: ir.Model, least: int) -> ir.Model:
     }
     for name, tensor in weights.items():
         value = model.graph.initializers.pop(name)
-        value.dtype, value.shape, value.const_value = (
-            tensor.dtype,
-            ir.Shape(tensor.shape.numpy()),
-            None,
-        )
+        value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
+        value.const_value = None
         if not value.is_graph_input():
             model.graph.inputs.append(value)
     oldest_ir = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", least)])

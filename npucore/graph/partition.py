@@ -1,9 +1,10 @@
-"""Splits a model into parts that alternate between an accelerator and the CPU."""
+"""This module splits a model into partitions that alternate between an accelerator and the CPU."""
 
 import math
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import onnx_ir as ir
 
@@ -17,18 +18,21 @@ _HEAVY_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Partition:
+    """A partition is a run of nodes that all execute on the accelerator, or all on the CPU."""
+
     nodes: Sequence[ir.Node]
     on_cpu: bool
 
     @property
     def inputs(self) -> list[ir.Value]:
+        """Return the activations that the partition reads but does not compute."""
         inside = set(self.nodes)
-        read = (value for node in self.nodes for value in _reads(node))
+        read = (value for node in self.nodes for value in _activations_read(node))
         return list(dict.fromkeys(value for value in read if value.producer() not in inside))
 
 
 def behind_cuts(graph: ir.Graph, cuts: Sequence[str], fuses: Collection[str]) -> set[str]:
-    """The nodes that depend on a cut, which is a tensor or all the outputs of a node."""
+    """Return the nodes that depend on a cut, which is a tensor or all the outputs of a node."""
     places = {str(value.name): [value] for node in graph for value in node.outputs}
     places |= {str(node.name): list(node.outputs) for node in graph}
     late: set[ir.Value] = set()
@@ -40,7 +44,7 @@ def behind_cuts(graph: ir.Graph, cuts: Sequence[str], fuses: Collection[str]) ->
             late.add(value if follower is None else follower.outputs[0])
     names = set()
     for node in graph:
-        if late.intersection(_reads(node)):
+        if late.intersection(_activations_read(node)):
             names.add(str(node.name))
             late.update(node.outputs)
     return names
@@ -50,15 +54,15 @@ def split(graph: ir.Graph, for_cpu: Collection[str], fuses: Collection[str]) -> 
     """Return as few partitions as the order of nodes allows. `fuses` names fusable layers."""
     on_cpu = {node for node in graph if node.name in for_cpu or not _is_static(node)}
     for node in graph:
-        if (follower := _fused_follower(node, fuses)) and on_cpu & {node, follower}:
+        follower = _fused_follower(node, fuses)
+        if follower is not None and on_cpu & {node, follower}:
             on_cpu |= {node, follower}
     partitions = _schedule(graph, on_cpu)
     # An island without a single layer costs more to reach than it saves.
     idle = [p for p in partitions if not p.on_cpu and not any(map(count_macs, p.nodes))]
     if idle and len(idle) < sum(not partition.on_cpu for partition in partitions):
-        partitions = _schedule(
-            graph, on_cpu | {node for partition in idle for node in partition.nodes}
-        )
+        on_cpu.update(node for partition in idle for node in partition.nodes)
+        partitions = _schedule(graph, on_cpu)
     return partitions
 
 
@@ -66,7 +70,9 @@ def _schedule(graph: ir.Graph, on_cpu: set[ir.Node]) -> list[Partition]:
     readers: dict[ir.Node, list[ir.Node]] = {node: [] for node in graph}
     waiting = {}
     for node in graph:
-        sources = dict.fromkeys(filter(None, (value.producer() for value in _reads(node))))
+        sources = dict.fromkeys(
+            filter(None, (value.producer() for value in _activations_read(node)))
+        )
         waiting[node] = len(sources)
         for source in sources:
             readers[source].append(node)
@@ -89,6 +95,7 @@ def _schedule(graph: ir.Graph, on_cpu: set[ir.Node]) -> list[Partition]:
 
 
 def extract(model: ir.Model, partition: Partition, partitions: Sequence[Partition]) -> ir.Model:
+    """Return one of the `partitions` of `model` as a model of its own."""
     needed = {value for other in partitions for value in other.inputs} | set(model.graph.outputs)
     outputs = [value for node in partition.nodes for value in node.outputs if value in needed]
     graph = ir.convenience.extract(model.graph, partition.inputs, outputs)
@@ -96,47 +103,35 @@ def extract(model: ir.Model, partition: Partition, partitions: Sequence[Partitio
 
 
 def crossing_bytes(partitions: Sequence[Partition]) -> int:
-    """The size of the tensors that one side makes and the other reads."""
-    sides = {node: partition.on_cpu for partition in partitions for node in partition.nodes}
-    crossing = {
-        value
-        for partition in partitions
-        for value in partition.inputs
-        if (source := value.producer()) and sides[source] != partition.on_cpu
-    }
-    return sum(
-        math.prod(static_shape(value) or ()) * int(value.dtype.itemsize)
-        for value in crossing
-        if value.dtype
-    )
+    """Return the size of the tensors that one side computes and the other reads."""
+    on_cpu: dict[ir.Node | None, bool] = {node: p.on_cpu for p in partitions for node in p.nodes}
+    sizes = {}
+    for partition in partitions:
+        for value in partition.inputs:
+            if value.dtype and on_cpu.get(value.producer(), partition.on_cpu) != partition.on_cpu:
+                sizes[value] = math.prod(static_shape(value) or ()) * int(value.dtype.itemsize)
+    return sum(sizes.values())
 
 
 def heavy_cuts(partitions: Sequence[Partition]) -> list[str]:
-    """The first CPU node behind each crossing that has heavy layers on both of its sides."""
+    """Return the first CPU node at each crossing that has heavy layers on both of its sides."""
     macs = [sum(count_macs(node) or 0 for node in partition.nodes) for partition in partitions]
-    least = _HEAVY_SHARE * sum(macs)
-    return list(
-        dict.fromkeys(
-            str(
-                (
-                    partitions[at].nodes[0]
-                    if partitions[at].on_cpu
-                    else partitions[at - 1].nodes[0]
-                ).name
-            )
-            for at in range(1, len(partitions))
-            if min(sum(macs[:at]), sum(macs[at:])) > least
-        )
-    )
+    names = []
+    for position, (before, after) in enumerate(pairwise(partitions), 1):
+        if min(sum(macs[:position]), sum(macs[position:])) > _HEAVY_SHARE * sum(macs):
+            names.append(str((after if after.on_cpu else before).nodes[0].name))
+    return list(dict.fromkeys(names))
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
-    """The activations that a node reads, those in its branches and loops included."""
+def _activations_read(node: ir.Node) -> Iterator[ir.Value]:
+    """Yield the activations that a node reads, those in its branches and loops included."""
     return (value for value in reads(node) if value.const_value is None)
 
 
 def _is_static(node: ir.Node) -> bool:
-    return all(static_shape(v) is not None for v in (*_reads(node), *node.outputs) if v.name)
+    return all(
+        static_shape(v) is not None for v in (*_activations_read(node), *node.outputs) if v.name
+    )
 
 
 def _fused_follower(node: ir.Node | None, fuses: Collection[str]) -> ir.Node | None:

@@ -1,5 +1,6 @@
-"""Running ONNX with ONNX Runtime. The library loads on first use, so cached builds skip it."""
+"""This module runs models with ONNX Runtime, which loads on first use so cached builds skip it."""
 
+from functools import partial
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ ON_THIS_CPU = Execution(executed_on="host", processor="cpu", description="ONNX R
 
 
 def onnxruntime_version() -> str:
+    """Return the installed version of ONNX Runtime, without importing it."""
     try:
         return version("onnxruntime")
     except ModuleNotFoundError:  # A build such as onnxruntime-gpu has taken its place.
@@ -19,7 +21,7 @@ def onnxruntime_version() -> str:
 
 
 def session_options() -> Any:
-    """`onnxruntime.SessionOptions` whose results do not depend on the host's CPU."""
+    """Return `onnxruntime.SessionOptions` whose results do not depend on the host's CPU."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -34,7 +36,7 @@ def session_options() -> Any:
 
 
 def cpu_session(model: Path | bytes, *, optimise: bool = True, threads: int = 0) -> Any:
-    """An `onnxruntime.InferenceSession` on the CPU, which reports failures only by raising."""
+    """Return an `onnxruntime.InferenceSession` on the CPU, which reports failures by raising."""
     import onnxruntime
 
     options = session_options()
@@ -55,16 +57,13 @@ def cpu_session(model: Path | bytes, *, optimise: bool = True, threads: int = 0)
 
 
 def infer(session: Any, sample: Sample) -> Sample:
+    """Return the outputs of an `onnxruntime.InferenceSession` for one sample, by name."""
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, dict(sample)), strict=True))
 
 
 class OnnxSession(FunctionSession):
-    """A `Session` over any `onnxruntime.InferenceSession`."""
+    """An OnnxSession is a `Session` over any `onnxruntime.InferenceSession`."""
 
     def __init__(self, session: Any, execution: Execution) -> None:
-        names = [output.name for output in session.get_outputs()]
-        super().__init__(
-            lambda sample: dict(zip(names, session.run(names, dict(sample)), strict=True)),
-            execution,
-        )
+        super().__init__(partial(infer, session), execution)

@@ -1,4 +1,4 @@
-"""The size of a model: operators, parameters and multiply-accumulates."""
+"""This module measures a model: its operators, parameters and multiply-accumulates (MACs)."""
 
 import math
 from collections import Counter
@@ -17,6 +17,7 @@ from npucore.graph.rewrites.input_shapes import fix_input_shapes
 
 
 def summarise_onnx(path: Path) -> Inspection:
+    """Return what `inspect` says about an ONNX file."""
     model = read_onnx(path)
     inputs = tuple(describe(value) for value in true_inputs(model))
     outputs = tuple(describe(value) for value in model.graph.outputs)
@@ -44,21 +45,20 @@ def summarise_onnx(path: Path) -> Inspection:
 
 
 def _parameters(model: ir.Model) -> int:
-    """Float constants and quantized weights, but not shapes, scales or zero points."""
+    """Count float constants and quantized weights, but not shapes, scales or zero points."""
 
-    def is_parameter(value: ir.Value) -> bool:
-        return any(
-            index == 0
-            if is_op(node, "QuantizeLinear", "DequantizeLinear")
-            else value.dtype is not None and value.dtype.is_floating_point()
-            for node, index in value.uses()
-        )
+    def is_parameter(value: ir.Value, reader: ir.Node, index: int) -> bool:
+        if is_op(reader, "QuantizeLinear", "DequantizeLinear"):
+            return index == 0
+        return value.dtype is not None and value.dtype.is_floating_point()
 
     constants = (value for graph in model.graphs() for value in graph.initializers.values())
-    return sum(v.const_value.size for v in constants if v.const_value and is_parameter(v))
+    parameters = (v for v in constants if any(is_parameter(v, *use) for use in v.uses()))
+    return sum(value.const_value.size for value in parameters if value.const_value)
 
 
 def count_macs(node: ir.Node) -> int | None:
+    """Return a node's multiply-accumulates: 0 if it is no layer, and None if a shape is unknown."""
     if not is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul"):
         return 0
     data, weight, result = map(static_shape, (*node.inputs[:2], node.outputs[0]))

@@ -1,4 +1,4 @@
-"""Writes small ONNX graphs as expressions, with operators that are the same from opset 13 on."""
+"""This module writes small ONNX graphs as expressions, for opset 13 and later."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,36 +10,38 @@ from npucore.contracts.tensors import TensorSpec
 from npucore.graph.editing import Editor
 
 
-class Tape:
-    def __init__(self, editor: Editor) -> None:
+class Tape(ir.tape.Tape):
+    """A Tape records new nodes, as in `tape("Mul", x, 0.5)`. The caller then inserts `nodes`.
+
+    Each new name starts with `scope`, so that a message about a node says where it came from.
+    """
+
+    def __init__(self, editor: Editor, scope: str) -> None:
+        super().__init__()
         self.editor = editor
-        self.scope = ""
-        """Leads the names of new nodes, so that a refusal names its step."""
-        self.nodes: list[ir.Node] = []
+        self.scope = scope
 
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
-        """Inputs that are not values become constants: float32, or int64 if they are whole."""
+        """Return a new node's output. Plain numbers become float32 or int64 constants."""
         return self.multiple(1, op_type, *inputs, **attributes)[0]
 
     def multiple(
         self, count: int, op_type: str, *inputs: Any, **attributes: Any
     ) -> Sequence[ir.Value]:
+        """Return the `count` outputs of a new node."""
         name = self.editor.fresh(f"{self.scope}/{op_type}")
         outputs = [ir.val(self.editor.fresh(f"{name}_output")) for _ in range(count)]
-        self.nodes.append(
-            ir.node(
-                op_type, [self._value(i) for i in inputs], attributes, outputs=outputs, name=name
-            )
-        )
-        return outputs
+        values = [self._value(given) for given in inputs]
+        return self.op_multi_out(op_type, values, attributes, outputs=outputs, name=name)
 
     def slice(self, value: ir.Value, axis: int, start: int, end: int = 2**31 - 1) -> ir.Value:
+        """Return `value[start:end]` along one axis."""
         return self("Slice", value, [start], [end], [axis])
 
     def to_float(self, value: ir.Value) -> ir.Value:
-        return (
-            value if value.dtype == ir.DataType.FLOAT else self("Cast", value, to=ir.DataType.FLOAT)
-        )
+        """Return `value` as float32."""
+        float32 = ir.DataType.FLOAT
+        return value if value.dtype == float32 else self("Cast", value, to=float32)
 
     def _value(self, given: Any) -> ir.Value | None:
         if given is None or isinstance(given, ir.Value):
@@ -50,4 +52,5 @@ class Tape:
 
 
 def value_of(spec: TensorSpec) -> ir.Value:
+    """Return a graph value with the spec's name, type and shape."""
     return ir.val(spec.name, ir.DataType.from_numpy(np.dtype(spec.dtype)), spec.shape)

@@ -1,4 +1,4 @@
-"""The worker's side: `python -m npucore.host.serve module:Class` answers calls to one object."""
+"""A worker runs `python -m npucore.host.serve module:Class` to answer calls to one object."""
 
 import faulthandler
 import gc
@@ -15,20 +15,22 @@ from pydantic_core import to_json
 
 from npucore.contracts.errors import NpucoreError, UnavailableError
 from npucore.host.proxy import call_with_json
-from npucore.host.worker import USERS_PATH_VARIABLE
+from npucore.host.worker import REPLY_MARK, USERS_PATH_VARIABLE
 
 
 def _answer(server: object, request: dict[str, Any]) -> bytes:
+    """Return the JSON reply to one request, which holds the result or the error."""
     try:
         return to_json({"result": call_with_json(server, request["method"], request["arguments"])})
     except Exception as error:
         traceback.print_exc()
-        foreseen = isinstance(error, NpucoreError)
-        message = str(error) if foreseen else f"{type(error).__name__}: {error}"
+        is_ours = isinstance(error, NpucoreError)
+        message = str(error) if is_ours else f"{type(error).__name__}: {error}"
         return to_json({"error": message, "unavailable": isinstance(error, UnavailableError)})
 
 
 def main() -> None:
+    """Create the object that the command line names, and answer requests until they end."""
     # Native libraries print and may read, so the protocol moves off the standard descriptors.
     requests = os.fdopen(os.dup(0), "rb")
     replies = os.fdopen(os.dup(1), "wb")
@@ -38,11 +40,11 @@ def main() -> None:
     gc.set_threshold(50_000)  # Imports make many objects, and none of them is garbage.
     # A vendor's tool may run on another Python, which must not see our packages.
     os.environ["PYTHONPATH"] = os.environ.pop(USERS_PATH_VARIABLE)
-    tempfile.tempdir = str(Path.cwd())  # So that what a killed worker leaves is cleared away.
+    tempfile.tempdir = str(Path.cwd())  # This folder is deleted even if the worker is killed.
     server = pkgutil.resolve_name(sys.argv[1])()
     for line in requests:
-        # The leading newline parts the reply from anything printed while Python started.
-        replies.write(b"\n\x1e" + _answer(server, json.loads(line)) + b"\n")
+        # The leading newline separates the reply from anything printed while Python started.
+        replies.write(b"\n" + REPLY_MARK + _answer(server, json.loads(line)) + b"\n")
         replies.flush()
 
 

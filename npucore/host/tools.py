@@ -1,4 +1,4 @@
-"""Runs a vendor's command-line tool, from a worker."""
+"""This module runs a vendor's command-line tools. Workers use it."""
 
 import re
 import shlex
@@ -13,16 +13,20 @@ _LAST_LINES = 4
 
 
 def explain_failure(output: str, remedies: Mapping[str, str]) -> str:
-    """The first line that matches one of `remedies`, with its remedy; or else the last lines."""
+    """Return the line that the first matching remedy finds, with that remedy, or the last lines."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     for pattern, remedy in remedies.items():
-        if line := next((line for line in lines if re.search(pattern, line)), None):
-            return f'"{line}" {remedy}'
+        for line in lines:
+            if re.search(pattern, line):
+                return f'"{line}" {remedy}'
     return " ".join(lines[-_LAST_LINES:]) or "it printed nothing."
 
 
 class Tool:
-    """`remedies` maps patterns in the tool's output to a cause and a next step."""
+    """A Tool runs one of a vendor's programs, logs its output and explains its failures.
+
+    `remedies` maps patterns in the program's output to a cause and a next step.
+    """
 
     def __init__(
         self,
@@ -32,36 +36,39 @@ class Tool:
         remedies: Mapping[str, str] | None = None,
     ) -> None:
         self.name = Path(command[-1]).name
-        self._command = [str(word) for word in command]
+        self._command = tuple(command)
         self._env = env
         self._remedies = remedies or {}
 
     def run(self, *arguments: object, cwd: Path | None = None, makes: Path | None = None) -> str:
-        """Return what it printed. Some tools fail with exit code 0, so name the file it `makes`."""
-        done = self._call([str(argument) for argument in arguments], cwd)
+        """Return what the tool printed, or raise BackendError if it failed.
+
+        Some tools fail with exit code 0, so name the file that the tool must write in `makes`.
+        """
+        done = self._call(*arguments, cwd=cwd)
         print(done.stdout)
         if done.returncode or (makes is not None and not makes.exists()):
-            raise BackendError(
-                f"{self.name} failed: {explain_failure(done.stdout, self._remedies)}"
-            )
+            raise self._error("failed", done.stdout)
         return done.stdout
 
     def flag(self, *spellings: str) -> str | None:
-        """The first spelling that this version of the tool lists in its help, if any."""
+        """Return the first spelling that this version of the tool lists in its help, if any."""
         flags = re.findall(r"(?<![\w-])--[\w-]+", self.help)
         return next((spelling for spelling in spellings if spelling in flags), None)
 
     @cached_property
     def help(self) -> str:
-        output = self._call(["--help"], None).stdout
+        """Return the tool's help text, or raise BackendError if the tool does not start."""
+        output = self._call("--help").stdout
         if "Traceback" in output or "--" not in output:
-            raise BackendError(
-                f"{self.name} does not start: {explain_failure(output, self._remedies)}"
-            )
+            raise self._error("does not start", output)
         return output
 
-    def _call(self, arguments: list[str], cwd: Path | None) -> subprocess.CompletedProcess[str]:
-        command = self._command + arguments
+    def _error(self, problem: str, output: str) -> BackendError:
+        return BackendError(f"{self.name} {problem}: {explain_failure(output, self._remedies)}")
+
+    def _call(self, *words: object, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
+        command = [str(word) for word in (*self._command, *words)]
         print(f"$ {shlex.join(command)}")
         try:
             return subprocess.run(

@@ -1,4 +1,4 @@
-"""The caller's side of a worker: a fresh interpreter with a deadline, a folder and a log."""
+"""This module starts and calls workers: fresh interpreters with a deadline, a folder and a log."""
 
 import json
 import os
@@ -16,18 +16,20 @@ from typing import IO, Any, Self
 from pydantic_core import to_json
 
 from npucore.contracts.errors import BackendError, UnavailableError
+from npucore.host import guard
 
 WORKER_COMMAND = (sys.executable, "-P", "-u", "-m", "npucore.host.serve")
-_GUARD = Path(__file__).with_name("guard.py")
-_REPLY_MARK = b"\x1e"
+REPLY_MARK = b"\x1e"
+"""The first byte of each reply, which tells it from other output."""
 USERS_PATH_VARIABLE = "NPUCORE_USERS_PYTHONPATH"
+"""The variable that carries the user's PYTHONPATH, which the worker restores once it runs."""
 _LOG_VARIABLE = "NPUCORE_WORKER_LOG"
 
 
 def follow_log() -> Callable[[], str]:
-    """In a worker: returns a function that gives all that has been printed since this call.
+    """Return a function that reads what this worker has printed since the call.
 
-    Native libraries tell some things only by printing them.
+    Native libraries report some things only by printing them. Call this only in a worker.
     """
     log = Path(os.environ[_LOG_VARIABLE])
     start = log.stat().st_size
@@ -41,26 +43,26 @@ def follow_log() -> Callable[[], str]:
     return printed
 
 
-def _start_apart(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+def _start_in_new_group(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
     """Start a process in a group of its own, which Ctrl-C at the terminal does not reach."""
     if sys.platform == "win32":
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
     else:
-        # Not a session: Linux shares each core evenly among sessions, so the HTP simulator's
-        # spinning helper threads would take half of another simulator's time.
+        # A new session would be slower. Linux shares each core evenly among sessions, so one
+        # simulator's spinning threads would take half of another simulator's time.
         options["process_group"] = 0
     return subprocess.Popen(command, stdin=subprocess.PIPE, **options)
 
 
 class Worker:
-    """Calls the methods of `server`, a "module:Class" name, in another process.
+    """A Worker calls the methods of `server`, a "module:Class" name, in another process.
 
     Arguments and results are JSON. Leaving the context ends the worker and all that it started.
     """
 
     def __init__(self, server: str, *, log: Path, timeout: float) -> None:
         self.is_idle = True
-        """False while a call is unanswered, and so for good after a hang or a crash."""
+        """The flag that every call has been answered. It stays false after a hang or a crash."""
         self._timeout = timeout
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # The worker must import what this process can, although its working folder differs.
@@ -73,21 +75,22 @@ class Worker:
         }
         with log.open("ab") as output:
             self.folder = Path(tempfile.mkdtemp(prefix="npucore-worker-"))
-            self._process = _start_apart(
+            self._process = _start_in_new_group(
                 [*WORKER_COMMAND, server],
                 stdout=subprocess.PIPE,
                 stderr=output,
                 cwd=self.folder,
                 env=os.environ | settings,
             )
-        self._guard = _start_apart(
-            [sys.executable, "-I", "-S", str(_GUARD), str(self._process.pid), str(self.folder)],
+        self._guard = _start_in_new_group(
+            [sys.executable, "-I", "-S", guard.__file__, str(self._process.pid), str(self.folder)],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
         threading.Thread(target=self._listen, args=[self._process.stdout], daemon=True).start()
 
     def call(self, method: str, **arguments: object) -> Any:
+        """Return the method's result. Raise BackendError if it fails, hangs or crashes."""
         request = to_json({"method": method, "arguments": arguments}) + b"\n"
         self.is_idle = False
         assert self._process.stdin
@@ -102,7 +105,7 @@ class Worker:
                 "If this model needs longer, raise the row's timeout."
             ) from None
         if line is None:
-            raise BackendError(f"the worker crashed ({self._cause_of_death()}).")
+            raise BackendError(f"the worker crashed ({self._exit_reason()}).")
         self.is_idle = True
         reply = json.loads(line)
         if "error" in reply:
@@ -117,18 +120,19 @@ class Worker:
             self._process.wait(timeout=5)
 
     def kill(self) -> None:
-        """From another thread: make the call that is waiting fail now."""
+        """Kill the worker, so that a call that another thread waits on fails at once."""
         self._process.kill()
         self._replies.put(None)
 
     def _listen(self, stream: IO[bytes]) -> None:
+        """Queue each whole reply, and then None when the worker closes the stream."""
         with stream:
             for line in stream:
-                if line.startswith(_REPLY_MARK) and line.endswith(b"\n"):
-                    self._replies.put(line.removeprefix(_REPLY_MARK))
+                if line.startswith(REPLY_MARK) and line.endswith(b"\n"):
+                    self._replies.put(line.removeprefix(REPLY_MARK))
         self._replies.put(None)
 
-    def _cause_of_death(self) -> str:
+    def _exit_reason(self) -> str:
         try:
             code = self._process.wait(timeout=5)
         except subprocess.TimeoutExpired:
@@ -141,9 +145,10 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._guard.communicate()
-        self._process.kill()  # In case the guard itself was killed.
-        self._process.wait()
-        assert self._process.stdin
-        with suppress(OSError):
-            self._process.stdin.close()
+        guard.clean_up(self._process.pid, str(self.folder))
+        for process in (self._process, self._guard):
+            process.kill()
+            process.wait()
+            assert process.stdin
+            with suppress(OSError):
+                process.stdin.close()

@@ -1,4 +1,4 @@
-"""Models from other frameworks, through their established converters."""
+"""This package converts other frameworks' models to ONNX, with their established converters."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The frameworks are optional, and load only when a model needs them."""
+"""This module imports the optional frameworks, which load only when a model needs them."""
 
 from importlib import import_module
 from typing import Any
@@ -7,6 +7,7 @@ from npucore.contracts.errors import UnavailableError
 
 
 def require(extra: str, *modules: str) -> list[Any]:
+    """Return the imported modules, or raise UnavailableError that names the extra to install."""
     try:
         return [import_module(name) for name in modules]
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""PyTorch's exported programs, through its own ONNX exporter."""
+"""This module converts PyTorch's exported programs with PyTorch's ONNX exporter."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,16 +7,20 @@ from typing import Any
 from npucore.contracts.tensors import Array, Sample
 from npucore.importers.extras import require
 
-_OPSET = 18  # The oldest that the exporter writes without converting.
+_OPSET = 18  # This is the oldest opset that the exporter writes without converting.
 
 
 class ExportedProgram:
+    """This importer reads the files that `torch.export.save` writes."""
+
     def takes(self, path: Path) -> bool:
+        """Return whether `path` is a .pt2 file."""
         return path.suffix.lower() == ".pt2"
 
     def convert(
         self, path: Path, shapes: Mapping[str, Sequence[int]], onnx: Path
     ) -> Callable[[Sample], Sequence[Array]]:
+        """Write `onnx`, and return a function that runs the program in PyTorch."""
         torch, _, trees = require("torch", "torch", "onnxscript", "torch.utils._pytree")
         program = torch.export.load(path)
         torch.onnx.export(program, opset_version=_OPSET, dynamo=True, verbose=False).save(onnx)
@@ -31,7 +35,7 @@ class ExportedProgram:
 
 
 def save_module(module: Any, example: Any, path: Path) -> None:
-    """Export it in evaluation mode, and leave it in the mode that it had."""
+    """Save `module` as a program in evaluation mode, and leave it in the mode that it had."""
     (torch,) = require("torch", "torch")
     examples = example if isinstance(example, list | tuple) else [example]
     modes = {part: part.training for part in module.modules()}

@@ -1,1 +1,1 @@
-"""The quantization engine: statistics, the plan, and its writers."""
+"""This package is the quantization engine: statistics, algorithms, the plan and its writers."""

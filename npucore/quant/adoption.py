@@ -1,4 +1,4 @@
-"""Turns someone else's encodings into the ranges and precisions that the planner works from."""
+"""This module turns another tool's encodings into the ranges and precisions of the planner."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npucore.contracts.errors import InputError, counted, listed
 from npucore.contracts.plan import Encoding, Imported
 from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
+from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.graph.editing import Editor, constant, is_op, sole_reader
 from npucore.quant import grids
 from npucore.quant.operands import (
@@ -23,51 +23,54 @@ from npucore.quant.operands import (
 )
 from npucore.quant.ranges import Ranges
 
-_BY_BITS = {bits: precision for precision, bits in INTEGER_BITS.items()}
+_BY_BITS = {(p.weight_bits, p.activation_bits): p for p in Precision if p.is_integer}
 _MOST_CLIPPED = 0.02
 
 
 @dataclass(frozen=True)
-class Adoption:
+class PlanInputs:
+    """The plan starts from this recipe, these ranges, and the encodings that are `given`."""
+
     recipe: Recipe
     ranges: Ranges
     given: Mapping[str, Encoding] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
 
-def adopt_encodings(
+def apply_imported(
     editor: Editor, imported: Imported, recipe: Recipe, rules: TargetRules, calibrated: Ranges
-) -> Adoption:
-    """The recipe's own overrides still win. Tensors without an encoding keep calibrated ranges."""
+) -> PlanInputs:
+    """Return the plan's inputs with the imported encodings in place of calibrated ranges.
+
+    The recipe's own overrides still win. Tensors without an encoding keep their calibrated ranges.
+    """
     graph = editor.graph
     tensors = {value.name for node in graph for value in (*node.inputs, *node.outputs) if value}
     named = [*imported.encodings, *imported.widths, *imported.floats]
-    strangers = [name for name in named if name not in tensors]
-    if len(strangers) == len(named):
+    unmatched = [name for name in named if name not in tensors]
+    if len(unmatched) == len(named):
         raise InputError(
             f"quantization.encodings: none of its tensors ({listed(named, 3)}) is in the model. "
             "Use the ONNX file that was exported with it."
         )
-    adopter = _Adopter(editor, imported, rules, calibrated)
-    overrides = {
-        str(node.name): precision
-        for node in filter(computes_on_floats, graph)
-        if (precision := adopter.visit(node, INTEGER_BITS.get(recipe.precision, (8, 8))))
-    }
+    reader = _EncodingReader(editor, imported, rules, calibrated)
+    weight_bits = recipe.precision.weight_bits if recipe.precision.is_integer else 8
+    implied = {node: reader.visit(node, weight_bits) for node in filter(computes_on_floats, graph)}
+    overrides = {str(node.name): precision for node, precision in implied.items() if precision}
     warnings = []
-    if strangers:
-        count = counted(len(strangers), "imported encoding")
-        warnings.append(f"{count} match no tensor, and are unused: {listed(strangers)}.")
-    if adopter.clipped:
+    if unmatched:
+        count = counted(len(unmatched), "imported encoding")
+        warnings.append(f"{count} match no tensor, and are unused: {listed(unmatched)}.")
+    if reader.clipped:
         warnings.append(
-            f"Imported encodings clip over 2% of {listed(adopter.clipped)}. "
+            f"Imported encodings clip over 2% of {listed(reader.clipped)}. "
             "Were they made before BatchNormalization was folded?"
         )
     recipe = recipe.model_copy(update={"overrides": overrides | recipe.overrides})
-    return Adoption(recipe, adopter.ranges, adopter.given, tuple(warnings))
+    return PlanInputs(recipe, reader.ranges, reader.given, tuple(warnings))
 
 
-class _Adopter:
+class _EncodingReader:
     def __init__(
         self, editor: Editor, imported: Imported, rules: TargetRules, calibrated: Ranges
     ) -> None:
@@ -79,10 +82,10 @@ class _Adopter:
         self.given: dict[str, Encoding] = {}
         self.clipped: list[str] = []
 
-    def visit(self, node: ir.Node, default_bits: tuple[int, int]) -> Precision | None:
+    def visit(self, node: ir.Node, default_weight_bits: int) -> Precision | None:
         """Take over the encodings around `node`, and return the precision that they imply."""
         weight = weight_of(node) if is_op(node, *LAYERS) else None
-        weight_bits = self._bits.get(str(weight.name), default_bits[0]) if weight else 8
+        weight_bits = self._bits.get(str(weight.name), default_weight_bits) if weight else 8
         first = next((str(value.name) for _, value in data_inputs(node)), "")
         result = self._result_of(node)
         for index, value in list(data_inputs(node)):
@@ -105,8 +108,9 @@ class _Adopter:
         return precision
 
     def _result_of(self, node: ir.Node) -> str:
-        """The tensor whose encoding ends the node's work, past any fused activation."""
-        if not (outputs := float_outputs(node)):
+        """Return the tensor whose encoding ends the node's work, past any fused activation."""
+        outputs = float_outputs(node)
+        if not outputs:
             return ""
         name, follower = str(outputs[0].name), sole_reader(outputs[0])
         fuses = node.op_type in self._rules.fuses_activation and is_op(follower, "Relu", "Clip")
@@ -127,7 +131,9 @@ class _Adopter:
                 self.ranges[str(value.name)] = grids.span(given) if given else self.ranges[source]
 
     def _take_activation(self, value: ir.Value) -> None:
-        if (encoding := self._imported.encodings.get(name := str(value.name))) is None:
+        name = str(value.name)
+        encoding = self._imported.encodings.get(name)
+        if encoding is None:
             return
         if encoding.axis is not None:
             raise InputError(f'activation "{name}" has a scale per channel, which no NPU takes.')
@@ -135,10 +141,11 @@ class _Adopter:
         self.ranges[name] = grids.span(encoding)
 
     def _take_input(self, node: ir.Node, index: int, value: ir.Value) -> None:
-        if (content := constant(value)) is None:
+        name, content = str(value.name), constant(value)
+        if content is None:
             self._take_activation(value)
             return
-        encoding = self._imported.encodings.get(name := str(value.name))
+        encoding = self._imported.encodings.get(name)
         if encoding is None or value is bias_of(node):
             return
         if value is not weight_of(node) or not is_op(node, *LAYERS):
@@ -158,14 +165,9 @@ class _Adopter:
         self, node: ir.Node, name: str, shape: tuple[int, ...], encoding: Encoding
     ) -> Encoding:
         if encoding.axis is not None:
-            axis = (
-                output_channel_axis(node) if node.op_type in self._rules.per_channel_ops else None
-            )
-            if (
-                axis is None
-                or encoding.axis not in {-1, axis}
-                or shape[axis] != len(encoding.scale)
-            ):
+            axis = output_channel_axis(node)
+            is_allowed = node.op_type in self._rules.per_channel_ops and encoding.axis in {-1, axis}
+            if axis is None or not is_allowed or shape[axis] != len(encoding.scale):
                 raise InputError(
                     f'weight "{name}" comes with {len(encoding.scale)} scales, which this target '
                     f'cannot use for "{node.name}". Quantize the float model instead.'

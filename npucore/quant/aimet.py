@@ -1,4 +1,4 @@
-"""Reads AIMET's encodings files, in formats 0.6.1, 1.0.0 and 2.0.0."""
+"""This module reads AIMET's encodings files, in formats 0.6.1, 1.0.0 and 2.0.0."""
 
 import json
 import math
@@ -21,6 +21,7 @@ _Entry = Encoding | int | Precision
 
 
 def read_aimet(path: Path) -> Imported:
+    """Return the encodings in an AIMET file, or raise InputError that names the tensor."""
     entries: dict[str, _Entry] = {}
     name = None
     try:
@@ -55,11 +56,13 @@ def _read_0(channels: list[dict[str, Any]]) -> _Entry:
         return Precision.FP16 if bits == 16 else Precision.FP32
     if not channels[0].keys() & {"scale", "max"}:
         return bits
-    scales, zero_points = zip(*(_grid_0(channel, bits) for channel in channels), strict=True)
+    scales, zero_points = zip(
+        *(_scale_and_zero_point(channel, bits) for channel in channels), strict=True
+    )
     return _encoding(bits, False, scales, zero_points)
 
 
-def _grid_0(channel: dict[str, Any], bits: int) -> tuple[float, float]:
+def _scale_and_zero_point(channel: dict[str, Any], bits: int) -> tuple[float, float]:
     if "scale" in channel and "offset" in channel:
         # The offset is minus the zero point, but some of the vendor's own files drop the sign.
         return channel["scale"], abs(channel["offset"])

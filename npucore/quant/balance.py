@@ -1,9 +1,9 @@
-"""The channel scales that give a group the least rounding noise at its readers' outputs.
+"""This module finds the channel scales that give a group of layers the least rounding noise.
 
-Scaling a channel up lifts it above the steps of the activation and of the writer's weights, but
-may widen those steps for all, and sinks its weights in the readers. Each such noise is
-(a step)^2 * (what the step's error is multiplied by), and their sum is convex in the logarithms
-of the scales.
+Scaling a channel up lifts it above the steps of the activation and of the writer's weights. But it
+may widen those steps for all channels, and it shrinks the channel's weights in the readers. Each
+such noise is (a step)^2 * (what the step's error is multiplied by), and their sum is convex in the
+logarithms of the scales.
 """
 
 from collections.abc import Sequence
@@ -20,19 +20,25 @@ _SHARPNESS = 16  # A maximum is smoothed into this norm, so that it has a gradie
 
 @dataclass(frozen=True)
 class Noise:
-    """Over grids g: max_c(peaks[g, c] * s[c]^sign)^2 * sum_c(gains[g, c] / s[c]^2sign)."""
+    """A noise is the rounding error of some encodings, as a function of the channel scales s.
+
+    It is the sum over encodings e of max_c(peaks[e, c] * s[c]^sign)^2 * sum_c(gains[e, c] / s[c]^(2
+    sign)).
+    """
 
     peaks: Array
-    """[grids, channels], in steps of the grid."""
+    """The peaks as [encodings, channels], in steps of each encoding."""
     gains: Array
     sign: int
 
     def at(self, scales: Array) -> float:
+        """Return the noise with these channel scales."""
         powered = scales**self.sign
         return float((self.peaks * powered).max(1) ** 2 @ (self.gains @ powered**-2))
 
 
 def balance(noises: Sequence[Noise]) -> Array:
+    """Return the channel scales with the least total noise, found by gradient descent."""
     scales = np.ones(noises[0].peaks.shape[1])
     tops = [noise.peaks.max(1).clip(1e-30) for noise in noises]
     sharp = [(n.peaks / top[:, None]) ** _SHARPNESS for n, top in zip(noises, tops, strict=True)]

@@ -1,4 +1,4 @@
-"""Finds the tensors whose channels can be scaled freely, since layers at both ends undo it."""
+"""This module finds the tensors whose channels can be scaled, as the layers around undo it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,39 +16,41 @@ _POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 
 @dataclass
 class ChannelGroup:
+    """A channel group is a set of tensors that must be scaled together, with their nodes."""
+
     tensors: list[ir.Value] = field(default_factory=list)
     writers: list[ir.Node] = field(default_factory=list)
-    """Layers, and normalisations with a gain."""
+    """The layers, and the normalisations with a gain, that compute the tensors."""
     readers: list[Layer] = field(default_factory=list)
     clips: list[ir.Node] = field(default_factory=list)
-    """Those with an upper limit, which would have to differ between channels."""
+    """The Clip nodes with an upper limit, which would have to differ between channels."""
 
 
 def channel_groups(subject: Subject) -> Iterator[ChannelGroup]:
-    """From the end of the model to its start."""
+    """Yield each group that can be scaled, from the end of the model to its start."""
     visited: set[ir.Value] = set()
     for node in reversed(subject.editor.graph):
-        if (start := node.outputs[0]) in visited or not _is_writer(subject, node):
+        start = node.outputs[0]
+        if start in visited or not _is_writer(subject, node):
             continue
         group, waiting, is_closed = ChannelGroup(), [start], True
         members = {start}
         while waiting:
-            group.tensors.append(value := waiting.pop())
-            neighbours = _join(subject, value, group)
+            group.tensors.append(waiting.pop())
+            neighbours = _join(subject, group.tensors[-1], group)
             # A tensor that an earlier search reached belongs to a group that was not closed.
             is_closed = is_closed and neighbours is not None and visited.isdisjoint(neighbours)
-            new = [
-                v for v in dict.fromkeys(neighbours or ()) if v not in members and v not in visited
-            ]
-            waiting += new
-            members.update(new)
+            for neighbour in neighbours or ():
+                if neighbour not in members and neighbour not in visited:
+                    waiting.append(neighbour)
+                    members.add(neighbour)
         visited |= members
         if is_closed and group.readers:
             yield group
 
 
 def _join(subject: Subject, value: ir.Value, group: ChannelGroup) -> list[ir.Value] | None:
-    """Add the nodes at `value`. Returns the tensors tied to it, or None if it cannot be scaled."""
+    """Add the nodes at `value`. Return the tensors tied to it, or None if it cannot be scaled."""
     producer, axis = value.producer(), _axis(subject, value)
     if producer is None or axis is None or value.is_graph_output():
         return None
@@ -57,13 +59,13 @@ def _join(subject: Subject, value: ir.Value, group: ChannelGroup) -> list[ir.Val
         group.writers.append(producer)
     elif _passes(subject, producer):
         tied += [source for _, source in data_inputs(producer) if source.const_value is None]
-        group.clips += (
-            [producer] if np.isfinite((clipping_bounds(producer) or (0, np.inf))[1]) else []
-        )
+        bounds = clipping_bounds(producer)
+        if bounds and np.isfinite(bounds[1]):
+            group.clips.append(producer)
     else:
         return None
     for node, index in value.uses():
-        layer = Layer.of(node) if subject.bits(node) and node.name in subject.observed else None
+        layer = subject.integer_layer(node)
         if layer and index == 0 and axis == _layer_axis(node, value):
             group.readers.append(layer)
         elif _passes(subject, node):
@@ -74,7 +76,7 @@ def _join(subject: Subject, value: ir.Value, group: ChannelGroup) -> list[ir.Val
 
 
 def _axis(subject: Subject, value: ir.Value | None) -> int | None:
-    """The axis whose channels were observed. What only a Relu reads was seen through it."""
+    """Return the axis along which the tensor's channels were observed, if its values are finite."""
     seen = subject.statistics.get(str(value.name)) if value else None
     is_tame = seen is not None and max(-seen.low, seen.high) < 1e9
     return seen.axis if seen and is_tame else None
@@ -90,19 +92,15 @@ def _is_writer(subject: Subject, node: ir.Node) -> bool:
     if _axis(subject, result) != _layer_axis(node, result):
         return False
     if is_op(node, "LayerNormalization", "InstanceNormalization"):
-        gain = constant(node.inputs[1])
-        is_layer = (
-            gain is not None
-            and gain.ndim == 1
-            and gain.size == (result.shape or ())[_layer_axis(node, result)]
-        )
+        gain, channels = constant(node.inputs[1]), (result.shape or ())[_layer_axis(node, result)]
+        is_layer = gain is not None and gain.shape == (channels,)
     else:
-        is_layer = node.name in subject.observed and bool(subject.bits(node) and Layer.of(node))
+        is_layer = subject.integer_layer(node) is not None
     return is_layer and (operand(node, 2) is None or constant(node.inputs[2]) is not None)
 
 
 def _passes(subject: Subject, node: ir.Node) -> bool:
-    """Whether scaling a channel of the inputs scales that channel of the output alike."""
+    """Return True if scaling a channel of the inputs scales that channel of the output alike."""
     if node.domain != "" or node.graph is not subject.editor.graph or not node.inputs:
         return False
     source, result = node.inputs[0], node.outputs[0]
@@ -115,7 +113,8 @@ def _passes(subject: Subject, node: ir.Node) -> bool:
     if is_op(node, "Add", "Sub"):
         other = node.inputs[1]
         return before == after == _axis(subject, other) and first == second == static_shape(other)
-    if bounds := clipping_bounds(node):
+    bounds = clipping_bounds(node)
+    if bounds:
         is_fused = source is not None and sole_reader(source) is not None
         return before == after and bounds[0] == 0 and (is_fused or bounds[1] == np.inf)
     if is_op(node, "PRelu"):

@@ -1,4 +1,4 @@
-"""Our model of a target's arithmetic: the bundle's simulation, run node by node on the CPU."""
+"""This module emulates a target's arithmetic by running a bundle's simulation on the CPU."""
 
 from npucore.contracts.artifacts import Execution
 from npucore.contracts.bundle import Bundle
@@ -8,12 +8,16 @@ from npucore.graph.sessions import OnnxSession, cpu_session
 
 
 class Emulator:
-    """A Runtime that rounds where the target does, but computes each operator in float32."""
+    """An Emulator is a `Runtime` that rounds where the target does, and computes in float32.
+
+    Its sessions show `warnings` on the row.
+    """
 
     def __init__(self, *warnings: str) -> None:
         self._warnings = warnings
 
     def open(self, bundle: Bundle) -> Session:
+        """Return a session, or raise UnavailableError if the bundle has no simulation."""
         if bundle.manifest.simulation is None:
             raise UnavailableError(
                 "the emulator needs the encodings, and only the vendor's file has them. "

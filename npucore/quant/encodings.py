@@ -1,4 +1,4 @@
-"""Writes a plan in AIMET's encodings format 0.6.1, which vendor converters take as overrides."""
+"""This module writes a plan in AIMET's format 0.6.1, which vendor converters take as overrides."""
 
 from pathlib import Path
 
@@ -6,20 +6,20 @@ import onnx_ir as ir
 from pydantic_core import to_json
 
 from npucore.contracts.plan import Encoding, Plan
-from npucore.contracts.precision import Precision
 from npucore.quant.operands import data_inputs, float_outputs
 
 _Entries = list[dict[str, object]]
 
 
 def write_encodings(graph: ir.Graph, plan: Plan, path: Path) -> None:
+    """Write the encoding or the float type of each of the graph's tensors to `path`."""
     activations = {name: _entries(encoding) for name, encoding in plan.activations.items()}
     # A bias takes the product of its layer's two scales, so the format leaves it out.
     constants = {name: _entries(e) for name, e in plan.constants.items() if e.bits != 32}
     for node in graph:
         precision = plan.precisions.get(str(node.name))
-        if precision == Precision.FP16 or precision == Precision.FP32:
-            as_float: _Entries = [{"bitwidth": int(precision[2:]), "dtype": "float"}]
+        if precision is not None and not precision.is_integer:
+            as_float: _Entries = [{"bitwidth": precision.activation_bits, "dtype": "float"}]
             for value in float_outputs(node):
                 activations.setdefault(str(value.name), as_float)
             for _, value in data_inputs(node):

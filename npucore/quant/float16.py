@@ -1,4 +1,4 @@
-"""Writes the float16 nodes of a plan: in real float16, or as float32 that rounds like it."""
+"""This module writes a plan's float16 nodes: in real float16, or as float32 that rounds alike."""
 
 from collections.abc import Sequence
 
@@ -22,22 +22,22 @@ def write_float16(editor: Editor, plan: Plan) -> None:
         for index in _retypable_inputs(editor.model, node):
             value = node.inputs[index]
             assert value is not None
-            if (content := constant(value)) is not None:
-                editor.set_constant(node, index, to_half(content))
+            if value.const_value is not None:
+                editor.set_constant(node, index, to_half(value.const_value.numpy()))
                 continue
             if value not in halves:
-                editor.graph.insert_before(node, cast := _cast(editor, value, _HALF))
+                cast = _cast(editor, value, _HALF)
+                editor.graph.insert_before(node, cast)
                 halves[value] = cast.outputs[0]
             node.replace_input_with(index, halves[value])
         if any(value is not None and value.dtype == _HALF for value in node.inputs):
             for value in float_outputs(node):
                 value.dtype = _HALF
-                editor.graph.insert_after(node, cast := _cast(editor, value, _SINGLE))
+                cast = _cast(editor, value, _SINGLE)
+                editor.graph.insert_after(node, cast)
                 editor.hand_over(value, cast.outputs[0], sparing=cast)
                 halves[cast.outputs[0]] = value
-    for single in halves:  # Between two float16 nodes, nothing reads the cast back.
-        if (source := single.producer()) and not single.uses() and not single.is_graph_output():
-            editor.graph.remove(source, safe=True)
+    editor.drop_unread(halves)  # Between two float16 nodes, nothing reads the cast back.
     editor.drop_unused_constants()
 
 
@@ -46,15 +46,18 @@ def simulate_float16(editor: Editor, plan: Plan) -> None:
     rounded: dict[ir.Value, ir.Value] = {}
     for node in _float16_nodes(editor, plan):
         for index, value in list(data_inputs(node)):
-            if (content := constant(value)) is not None:
+            content = constant(value)
+            if content is not None:
                 editor.set_constant(node, index, to_half(content).astype(np.float32))
                 continue
             if value not in rounded:
-                editor.graph.insert_before(node, pair := _round_trip(editor, value))
+                pair = _round_trip(editor, value)
+                editor.graph.insert_before(node, pair)
                 rounded[value] = pair[1].outputs[0]
             node.replace_input_with(index, rounded[value])
         for value in float_outputs(node):
-            editor.graph.insert_after(node, pair := _round_trip(editor, value))
+            pair = _round_trip(editor, value)
+            editor.graph.insert_after(node, pair)
             editor.hand_over(value, pair[1].outputs[0], sparing=pair[0])
             rounded[pair[1].outputs[0]] = pair[1].outputs[0]
     editor.drop_unused_constants()
@@ -65,7 +68,7 @@ def _float16_nodes(editor: Editor, plan: Plan) -> list[ir.Node]:
 
 
 def _retypable_inputs(model: ir.Model, node: ir.Node) -> list[int]:
-    """The inputs that share the type of the first float input, if ONNX lets that be float16."""
+    """Return the inputs that share the first float input's type, if ONNX lets that be float16."""
     if node.domain != "" or subgraphs(node):
         return []
     schema = onnx.defs.get_schema(node.op_type, model.opset_imports[""])
@@ -73,12 +76,8 @@ def _retypable_inputs(model: ir.Model, node: ir.Node) -> list[int]:
     inputs = _float_types(node.inputs, schema.inputs)
     outputs = _float_types(node.outputs, schema.outputs)
     main = next(iter(inputs.values()), None)
-    allowed = {
-        c.type_param_str
-        for c in schema.type_constraints
-        if "tensor(float16)" in c.allowed_type_strs
-    }
-    if main not in allowed or any(kind != main for kind in outputs.values()):
+    allowed = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
+    if "tensor(float16)" not in allowed.get(str(main), ()) or set(outputs.values()) - {main}:
         return []
     return [index for index, kind in inputs.items() if kind == main]
 
@@ -86,20 +85,19 @@ def _retypable_inputs(model: ir.Model, node: ir.Node) -> list[int]:
 def _float_types(
     values: Sequence[ir.Value | None], formals: Sequence[onnx.defs.OpSchema.FormalParameter]
 ) -> dict[int, str]:
-    """The schema's type variable for each float value. The last parameter may be variadic."""
+    """Return the schema's type variable for each float value. The last may be variadic."""
     last = len(formals) - 1
     return {i: formals[min(i, last)].type_str for i, value in enumerate(values) if is_float(value)}
 
 
 def to_half(content: Array) -> Array:
-    """Saturate, so that a finite mask does not become an infinity, and then a NaN."""
+    """Return `content` in float16. It saturates, so that a finite mask does not become a NaN."""
     limit = np.finfo(np.float16).max
     return np.where(np.isinf(content), content, np.clip(content, -limit, limit)).astype(np.float16)
 
 
 def _cast(editor: Editor, value: ir.Value, to: ir.DataType) -> ir.Node:
-    name = f"{value.name}/to_{to.short_name()}"
-    return editor.make_node("Cast", [value], {"to": to}, name=name, dtype=to, shape=value.shape)
+    return editor.make_cast(value, to, f"{value.name}/to_{to.short_name()}")
 
 
 def _round_trip(editor: Editor, value: ir.Value) -> list[ir.Node]:

@@ -1,4 +1,4 @@
-"""The arithmetic of encodings."""
+"""This module computes the scales and zero points of affine encodings."""
 
 import numpy as np
 
@@ -9,14 +9,12 @@ from npucore.contracts.tensors import Array
 _EMPTY_RANGE = 1e-4
 _LEAST_SCALE = 1e-18  # Bias scales are products of two, and must stay normal float32 numbers.
 
-# Of the widest channel's scale. HTP's 16-bit rescaling wraps around on one that is far smaller.
-_LEAST_CHANNEL = 2.0**-14
 # The accumulator is int32 and starts from the bias, so half of it is left for the products.
 _BIAS_LIMIT = 2**30
 
 
 def asymmetric(low: float, high: float, bits: int, least_range: float = 0.0) -> Encoding:
-    """The unsigned grid over [low, high], stretched and shifted so that it holds zero exactly."""
+    """Return the unsigned encoding of [low, high], adjusted so that it holds zero exactly."""
     low, high = min(low, 0.0), max(high, low + least_range, 0.0)
     steps = (1 << bits) - 1
     scale = float(np.float32(max(((high - low) or _EMPTY_RANGE) / steps, _LEAST_SCALE)))
@@ -25,18 +23,17 @@ def asymmetric(low: float, high: float, bits: int, least_range: float = 0.0) -> 
 
 
 def for_constant(content: Array, bits: int) -> Encoding:
-    """An unsigned grid for an operand. Small whole numbers, such as exponents, stay exact."""
+    """Return the encoding of a constant operand. Small whole numbers stay exact."""
     low, high = float(content.min(initial=0)), float(content.max(initial=0))
     if 0 < high - low < 1 << bits and np.array_equal(content, np.rint(content)):
-        # A power of two, so that the grid is both exact and nearly filled.
-        finer = 1 << int(np.log2(((1 << bits) - 1) / (high - low)))
-        return Encoding(
-            bits=bits, signed=False, scale=(1 / finer,), zero_point=(int(-low * finer),)
-        )
+        # A scale that is a power of two is exact, and this one uses most of the integers.
+        scale = 1 / (1 << int(np.log2(((1 << bits) - 1) / (high - low))))
+        return Encoding(bits=bits, signed=False, scale=(scale,), zero_point=(int(-low / scale),))
     return asymmetric(low, high, bits)
 
 
 def peak_scale(rows: Array, bits: int) -> Array:
+    """Return the symmetric scale of each row that clips none of its values."""
     peaks: Array = np.maximum(rows.max(1, initial=0), -rows.min(1, initial=0))
     return peaks / ((1 << (bits - 1)) - 1)
 
@@ -47,33 +44,34 @@ def symmetric(
     axis: int | None,
     least_scale: Array,
     method: RangeMethod | None = None,
+    least_ratio: float = 0.0,
 ) -> Encoding:
-    """The signed grid for a weight. By default it leaves the lowest integer out, to be even."""
+    """Return the signed encoding of a weight. By default the lowest integer is left unused."""
     rows = weight.reshape(1, -1) if axis is None else np.moveaxis(weight, axis, 0)
     scale = ((method and method.weight_scale) or peak_scale)(rows.reshape(len(rows), -1), bits)
     # An all-zero channel takes a scale far finer than the others, so that its bias survives.
     scale = np.where(scale > 0, scale, (scale.max() or _EMPTY_RANGE / 127) * 2.0**-10)
-    scale = np.maximum(scale, scale.max() * _LEAST_CHANNEL)
+    scale = np.maximum(scale, scale.max() * least_ratio)
     floor = least_scale if least_scale.size == scale.size else least_scale.max(initial=0)
     scale = np.maximum(scale, np.maximum(floor, _LEAST_SCALE))
     return _zero_centred(bits, scale, axis)
 
 
 def unsigned_weight(weight: Array, least_scale: Array, least_range: float) -> Encoding:
-    """The 8-bit grid for a normalisation's gain, and for weights that cannot be signed."""
+    """Return the 8-bit encoding of a normalisation's gain, or of weights that cannot be signed."""
     low, high = float(weight.min(initial=0)), float(weight.max(initial=0))
     return asymmetric(low, high, 8, max(least_range, 255 * float(least_scale.max(initial=0))))
 
 
 def with_sign(encoding: Encoding, signed: bool) -> Encoding:
-    """The same real values, counted in signed or in unsigned integers."""
+    """Return an encoding of the same real values in signed or in unsigned integers."""
     shift = (encoding.signed - signed) * (1 << (encoding.bits - 1))
     zero_point = tuple(point + shift for point in encoding.zero_point)
     return encoding.model_copy(update={"signed": signed, "zero_point": zero_point})
 
 
 def least_weight_scale(bias: Array | None, data: Encoding) -> Array:
-    """The weight scale below which `bias` would not fit its int32.
+    """Return the weight scale below which `bias` would not fit its int32.
 
     The stored bias is bias / (input scale * weight scale), and must stay within the limit.
     """
@@ -83,7 +81,7 @@ def least_weight_scale(bias: Array | None, data: Encoding) -> Array:
 
 
 def for_bias(data: Encoding, weight: Encoding) -> Encoding:
-    """The accumulator's own grid, so that the bias adds without rescaling."""
+    """Return the accumulator's encoding, in which a bias adds without rescaling."""
     scale = np.float32(data.scale[0]) * np.array(weight.scale, np.float32)
     return _zero_centred(32, scale, None if weight.axis is None else 0)
 
@@ -94,13 +92,13 @@ def _zero_centred(bits: int, scale: Array, axis: int | None) -> Encoding:
 
 
 def span(encoding: Encoding) -> tuple[float, float]:
-    """The least and greatest real value of a per-tensor encoding."""
+    """Return the least and the greatest real value of a per-tensor encoding."""
     lowest, highest = encoding.limits
     (scale,), (zero_point,) = encoding.scale, encoding.zero_point
     return (lowest - zero_point) * scale, (highest - zero_point) * scale
 
 
 def covers(encoding: Encoding, low: float, high: float) -> bool:
-    """Whether [low, high] fits, give or take the shift that put zero on the grid."""
+    """Return True if [low, high] fits the encoding, give or take one step."""
     least, greatest = span(encoding)
     return least - encoding.scale[0] <= low and high <= greatest + encoding.scale[0]

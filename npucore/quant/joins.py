@@ -1,4 +1,4 @@
-"""Gives 16 bits to a tensor that joins very different ranges, such as boxes and their scores."""
+"""This module gives 16 bits to a tensor that joins very different ranges, like boxes and scores."""
 
 import numpy as np
 import onnx_ir as ir
@@ -10,16 +10,13 @@ from npucore.quant.operands import data_inputs
 from npucore.quant.ranges import Ranges
 from npucore.quant.subject import Subject
 
-_WIDER: dict[Precision, Precision] = {
-    Precision.W8A8: Precision.W8A16,
-    Precision.W4A8: Precision.W4A16,
-}
-# An eighth of an 8-bit grid still gives 30 dB. Inside the model, later sums hide more.
+_WIDER = {Precision.W8A8: Precision.W8A16, Precision.W4A8: Precision.W4A16}
+# An eighth of an 8-bit range still gives 30 dB. Inside the model, later sums hide more.
 _AT_AN_OUTPUT, _INSIDE = 8, 32
 
 
 def widen_joins(subject: Subject, ranges: Ranges) -> list[str]:
-    """Returns warnings. A precision that the recipe names for a node stays."""
+    """Raise the precision of such nodes, unless the recipe names them, and return warnings."""
     if subject.rules.integer_layers is not None:
         return []
     widened: list[str] = []
@@ -29,12 +26,14 @@ def widen_joins(subject: Subject, ranges: Ranges) -> list[str]:
         wider = _WIDER.get(subject.precisions.get(name, Precision.FP32))
         if wider is None or name in subject.recipe.overrides:
             continue
-        if nodes := _crushing(subject, node, ranges):
-            can_widen = wider in subject.rules.precisions
-            (widened if can_widen else stuck).append(name)
-            for own in (str(other.name) for other in nodes if can_widen):
-                if own not in subject.recipe.overrides and subject.precisions.get(own) in _WIDER:
-                    subject.precisions[own] = wider
+        names = {str(other.name) for other in _nodes_to_widen(subject, node, ranges)}
+        if names and wider not in subject.rules.precisions:
+            stuck.append(name)
+        elif names:
+            widened.append(name)
+            for other in names - subject.recipe.overrides.keys():
+                if subject.precisions.get(other) in _WIDER:
+                    subject.precisions[other] = wider
     remarks = (
         (widened, "so they have 16-bit activations"),
         (stuck, "and 8 bits lose the narrow ones. Export the parts as outputs of their own"),
@@ -42,34 +41,33 @@ def widen_joins(subject: Subject, ranges: Ranges) -> list[str]:
     return [f"These join very different ranges, {end}: {listed(n)}." for n, end in remarks if n]
 
 
-def _crushing(subject: Subject, node: ir.Node, ranges: Ranges) -> list[ir.Node]:
-    """The node and those that pass its result on, if a narrow part of it is used by itself."""
-    if (ratio := _ratio(subject, node, ranges)) < _AT_AN_OUTPUT:
+def _nodes_to_widen(subject: Subject, node: ir.Node, ranges: Ranges) -> list[ir.Node]:
+    """Return the node and those that pass its result on, if a narrow part of it is used alone."""
+    ratio = _ratio(subject, node, ranges)
+    if ratio < _AT_AN_OUTPUT:
         return []
     nodes = [node]
     for carrier in nodes:
-        nodes += [
-            reader
-            for reader in carrier.successors()
-            if reader not in nodes and reader.op_type in {*subject.rules.shares_encoding, "Concat"}
-        ]
+        for reader in carrier.successors():
+            if reader not in nodes and reader.op_type in {*subject.rules.shares_encoding, "Concat"}:
+                nodes.append(reader)
     is_output = any(value.is_graph_output() for carrier in nodes for value in carrier.outputs)
     is_taken_apart = any(is_op(carrier, "Gather", "Slice", "Split") for carrier in nodes)
     return nodes if is_output or (is_taken_apart and ratio >= _INSIDE) else []
 
 
 def _ratio(subject: Subject, node: ir.Node, ranges: Ranges) -> float:
+    """Return how many times the widest part of the node's result exceeds its narrow parts."""
     result = node.outputs[0]
     if is_op(node, "Concat"):
         spans = [ranges[str(v.name)] for _, v in data_inputs(node) if v.name in ranges]
-        peaks = [peak for low, high in spans if (peak := max(-low, high)) > 0]
+        peaks = [max(-low, high) for low, high in spans if low < 0 or high > 0]
         return max(peaks) / min(peaks) if peaks else 1
     seen = subject.statistics.get(str(result.name))
     if seen is None or not is_op(node, "Add", "Conv", "Div", "Gemm", "MatMul", "Mul"):
         return 1
     # Channels always differ somewhat, so it takes more, and a quarter of them.
     narrow = float(np.quantile(seen.channel_peaks, 0.25))
-    is_last = result.is_graph_output() or all(
-        is_op(n, "Reshape", "Transpose") for n in result.consumers()
-    )
+    is_only_reshaped = all(is_op(reader, "Reshape", "Transpose") for reader in result.consumers())
+    is_last = result.is_graph_output() or is_only_reshaped
     return float(seen.channel_peaks.max()) / narrow / 4 if narrow > 0 and is_last else 1

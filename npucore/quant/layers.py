@@ -1,4 +1,4 @@
-"""Conv, ConvTranspose, Gemm and MatMul as one thing: for each group, a matrix times a patch."""
+"""This module treats Conv, ConvTranspose, Gemm and MatMul alike, as a matrix times a patch."""
 
 import math
 from dataclasses import dataclass
@@ -15,13 +15,15 @@ from npucore.quant.operands import LAYERS, is_float, weight_of
 
 @dataclass(frozen=True)
 class Layer:
+    """A layer multiplies patches of its input by a constant matrix for each group."""
+
     node: ir.Node
     source: ir.Value
     weight_shape: tuple[int, ...]
 
     @classmethod
     def of(cls, node: ir.Node) -> Self | None:
-        """None unless the node multiplies an activation of a known shape by a constant."""
+        """Return the node as a layer, or None unless it multiplies a static shape by a constant."""
         weight = weight_of(node) if is_op(node, *LAYERS) else None
         source, shape = node.inputs[0] if weight else None, static_shape(weight)
         if source is None or not shape or source.const_value is not None or not is_float(source):
@@ -33,28 +35,38 @@ class Layer:
 
     @property
     def name(self) -> str:
+        """Return the node's name."""
         return str(self.node.name)
 
     @property
     def is_convolution(self) -> bool:
+        """Return True for Conv and ConvTranspose."""
         return self.node.op_type.startswith("Conv")
 
     @property
     def groups(self) -> int:
+        """Return the number of groups, which is 1 for all but a grouped convolution."""
         return self.node.attributes.get_int("group", 1)
 
     @property
     def taps(self) -> int:
+        """Return the number of positions in the kernel."""
         return math.prod(self.weight_shape[2:])
 
     @property
     def weight(self) -> Array:
+        """Return the weights as the node stores them."""
         content = constant(self.node.inputs[1])
         assert content is not None
         return content
 
+    @property
+    def matrices(self) -> Array:
+        """Return the weights as [groups, outputs of a group, patch]."""
+        return self.as_matrices(self.weight)
+
     def as_matrices(self, weight: Array) -> Array:
-        """[groups, outputs of a group, patch]."""
+        """Return an array of the weights' shape as [groups, outputs of a group, patch]."""
         if self.node.op_type == "ConvTranspose":
             grouped = weight.reshape(self.groups, -1, weight.shape[1], self.taps).swapaxes(1, 2)
             return grouped.reshape(self.groups, weight.shape[1], -1)
@@ -62,6 +74,7 @@ class Layer:
         return rows.reshape(self.groups, len(rows) // self.groups, -1)
 
     def as_weight(self, matrices: Array) -> Array:
+        """Return `matrices` in the shape in which the node stores its weights."""
         if self.node.op_type == "ConvTranspose":
             matrices = matrices.reshape(*matrices.shape[:2], -1, self.taps).swapaxes(1, 2)
         elif not self._has_outputs_first:
@@ -70,12 +83,15 @@ class Layer:
 
     @property
     def positions(self) -> int:
-        """How many patches one inference has."""
+        """Return the number of patches in one inference."""
         shape = static_shape(self.node.outputs[0]) or ()
         return math.prod(shape) // shape[1 if self.is_convolution else -1]
 
     def patches(self, tensor: Array, chosen: Array) -> Array:
-        """[groups, patch, chosen positions], with zeros where the kernel hangs over the edge."""
+        """Return the patches at the `chosen` positions, as [groups, patch, chosen].
+
+        They hold zeros where the kernel hangs over the edge.
+        """
         if not self.is_convolution:
             return tensor.reshape(-1, tensor.shape[-1])[chosen].T[None]
         items, *places = np.unravel_index(chosen, (len(tensor), *self._output_size))
@@ -98,7 +114,7 @@ class Layer:
 
     @cached_property
     def _sources(self) -> list[Array]:
-        """For each spatial axis, the input index of [kernel position, output index], or -1."""
+        """Return per spatial axis the input index of [kernel position, output index], or -1."""
         attributes, tables = self.node.attributes, []
         for axis, length in enumerate((static_shape(self.source) or ())[2:]):
             stride, dilation, pad = (
@@ -107,7 +123,8 @@ class Layer:
             )
             reach = np.arange(self.weight_shape[2 + axis])[:, None] * dilation
             outputs, is_forward = np.arange(self._output_size[axis]), self.node.op_type == "Conv"
-            if (mode := attributes.get_string("auto_pad", "")).startswith("SAME"):
+            mode = attributes.get_string("auto_pad", "")
+            if mode.startswith("SAME"):
                 few, many = (len(outputs), length) if is_forward else (length, len(outputs))
                 total = max((few - 1) * stride + int(reach[-1, 0]) + 1 - many, 0)
                 pad = total // 2 if mode == "SAME_UPPER" else total - total // 2

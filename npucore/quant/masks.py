@@ -1,4 +1,4 @@
-"""Shrinks the huge constants that mask a Softmax, to what still masks."""
+"""This module shrinks the huge constants that mask a Softmax, to the least that still masks."""
 
 import math
 from collections.abc import Mapping
@@ -8,8 +8,7 @@ import onnx_ir as ir
 
 from npucore.contracts.errors import listed
 from npucore.contracts.plan import TensorStatistics
-from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
+from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant, is_op
 from npucore.quant.operands import data_inputs
@@ -22,15 +21,15 @@ _FLOAT32_BITS = 24
 def shrink_masks(
     editor: Editor, statistics: Mapping[str, TensorStatistics], recipe: Recipe, rules: TargetRules
 ) -> list[str]:
-    """Returns a warning if it changed any. A float32 model has no need of it."""
-    is_float32 = recipe.precisions == {Precision.FP32} and not rules.float32_runs_as_float16
-    if is_float32 or not any(is_op(node, "Softmax") for node in editor.graph):
+    """Shrink the mask constants, and return a warning if there were any."""
+    if not any(is_op(node, "Softmax") for node in editor.graph):
         return []
     # A float operand can be as large as float16 allows. An integer one shares its adder's steps.
-    least = 1 if recipe.precision in INTEGER_BITS and rules.integer_layers is None else _HUGE
+    least = 1 if recipe.precision.is_integer and rules.integer_layers is None else _HUGE
     spans, changes = useful_spans(editor.graph, statistics, _FLOAT32_BITS), []
     for node in editor.graph:
-        if spans.get(node.outputs[0], EVERYTHING) == EVERYTHING:
+        result_span = spans.get(node.outputs[0], EVERYTHING)
+        if result_span == EVERYTHING:
             continue
         for index, value in data_inputs(node):
             content = constant(value)
@@ -38,31 +37,26 @@ def shrink_masks(
                 continue
             span = spans[value]
             if is_op(node, "Mul"):
-                span = _factor_span(
-                    node.inputs[1 - index], content, spans[node.outputs[0]], statistics
-                )
-            # Half as far again, for scores beyond the calibrated ones.
+                span = _factor_span(node.inputs[1 - index], content, result_span, statistics)
+            # The mask reaches half as far again, for scores beyond the calibrated ones.
             low, high = min(1.5 * span[0], -least), max(1.5 * span[1], least)
-            shrunk = np.where(
-                np.abs(content) >= _HUGE, np.trunc(content.astype(float).clip(low, high)), content
-            )
+            clipped = np.trunc(content.astype(float).clip(low, high))
+            shrunk = np.where(np.abs(content) >= _HUGE, clipped, content)
             if not np.array_equal(shrunk, content):
                 editor.set_constant(node, index, shrunk.astype(np.float32))
                 at = np.abs(content).argmax()
                 changes.append(f"{content.flat[at]:.3g} to {shrunk.flat[at]:g} in {node.name}")
-    if not changes:
-        return []
-    return [
-        f"Mask constants were shrunk, which leaves the float result as it was: {listed(changes)}."
-    ]
+    warning = "Mask constants were shrunk, which leaves the float result as it was"
+    return [f"{warning}: {listed(changes)}."] if changes else []
 
 
 def _factor_span(
     switch: ir.Value | None, factor: Array, result: Span, statistics: Mapping[str, TensorStatistics]
 ) -> Span:
-    """A factor can shrink if all that it multiplies is 0, or at least 1 in size."""
+    """Return the span of a factor, which can shrink if it only multiplies 0, or 1 and more."""
     signs = np.array([1.0])
-    if seen := statistics.get(str(switch.name)) if switch else None:
+    seen = statistics.get(str(switch.name)) if switch else None
+    if seen:
         values = seen.histogram[0]
         if ((np.abs(values) > 1e-7) & (np.abs(values) < 1)).any():
             return EVERYTHING

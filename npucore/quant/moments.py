@@ -1,4 +1,4 @@
-"""The mean and the covariance of each layer's input patches, from a seeded choice of them."""
+"""This module collects the mean and the covariance of a seeded sample of each layer's patches."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ _BATCH = 256  # Fewer patches make a matrix product wait on memory.
 
 class _Sums:
     def __init__(self, layer: Layer, samples: int) -> None:
-        groups, outputs, self._patch = layer.as_matrices(layer.weight).shape
+        groups, outputs, self._patch = layer.matrices.shape
         # At most a few times the size of the weights.
         self._blocks = -(-self._patch // min(_WIDEST_BLOCK, max(512, 4 * outputs)))
         self._block = -(-self._patch // self._blocks)
@@ -31,6 +31,10 @@ class _Sums:
         self._pivot = np.zeros((groups, self._patch, 1), np.float32)
         self._first = np.zeros((groups, self._blocks, self._block))
         self._second = np.zeros((*self._first.shape, self._block), np.float32)
+
+    def choose(self, tensors: Sample, random: np.random.Generator) -> Array:
+        positions = random.choice(self.layer.positions, self.each, replace=False)
+        return self.layer.patches(tensors[str(self.layer.source.name)], positions)
 
     def add(self, patches: Array) -> None:
         self._waiting.append(patches)
@@ -44,7 +48,8 @@ class _Sums:
             self._pivot = patches.mean(2, keepdims=True)
         self._count += patches.shape[2]
         patches -= self._pivot
-        if spare := self._blocks * self._block - self._patch:
+        spare = self._blocks * self._block - self._patch
+        if spare:
             patches = np.pad(patches, ((0, 0), (0, spare), (0, 0)))
         blocks = patches.reshape(*self._first.shape, -1)
         self._first += blocks.sum(3)
@@ -70,31 +75,25 @@ def collect_moments(
 
     def summarise(number: int, tensors: Sample) -> list[Array]:
         random = np.random.default_rng(number)
-        return [
-            s.layer.patches(
-                tensors[str(s.layer.source.name)], random.choice(s.layer.positions, s.each, False)
-            )
-            for s in sums
-        ]
+        return [layer_sums.choose(tensors, random) for layer_sums in sums]
 
     names: list[str] = []
     # Layers that see values beyond float32's squares are left out below.
     with np.errstate(all="ignore"):
-        if sums:
-            for patches in observe(
-                graph, [s.layer.source for s in sums], samples, summarise, scratch
-            ):
-                for layer_sums, more in zip(sums, patches, strict=True):
-                    layer_sums.add(more)
+        sources = [layer_sums.layer.source for layer_sums in sums]
+        for patches in observe(graph, sources, samples, summarise, scratch) if sums else ():
+            for layer_sums, more in zip(sums, patches, strict=True):
+                layer_sums.add(more)
         for layer_sums in sums:
-            if np.isfinite((arrays := layer_sums.finish())["covariance"]).all():
+            arrays = layer_sums.finish()
+            if np.isfinite(arrays["covariance"]).all():
                 write_arrays(folder / f"{len(names)}.npz", arrays)
                 names.append(layer_sums.layer.name)
     (folder / "layers.json").write_text(json.dumps(names))
 
 
 class StoredMoments(Mapping[str, LayerMoments]):
-    """Reads one layer at a time, since all of them together rival the model in size."""
+    """This mapping reads one layer at a time, since together they rival the model in size."""
 
     def __init__(self, folder: Path) -> None:
         names = json.loads((folder / "layers.json").read_text())

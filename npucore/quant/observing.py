@@ -1,4 +1,4 @@
-"""Runs a model over the calibration set with inner tensors as outputs, on every core."""
+"""This module runs a model over the calibration set with inner tensors as outputs, on all cores."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +25,7 @@ def observe(
     summarise: Callable[[int, Sample], _ResultT],
     scratch: Path,
 ) -> Iterator[_ResultT]:
-    """The summary of each sample's tensors, in order, so that sums never depend on timing."""
+    """Yield the summary of each sample's tensors, in order, so that no sum depends on timing."""
     model.graph.outputs.extend(
         value for value in dict.fromkeys(taps) if value.producer() and not value.is_graph_output()
     )

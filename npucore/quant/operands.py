@@ -1,4 +1,4 @@
-"""What each input of an operator is to the quantizer."""
+"""This module tells the quantizer what role each input of an operator has."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.graph.editing import constant, is_op, operand
+from npucore.graph.patterns import scalar
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 NORMS = ("InstanceNormalization", "LayerNormalization")
@@ -25,15 +26,17 @@ _NO_ARITHMETIC = (
 
 
 def is_float(value: ir.Value | None) -> bool:
+    """Return True if `value` is a float32 tensor."""
     return value is not None and bool(value.name) and value.type == ir.TensorType(ir.DataType.FLOAT)
 
 
 def computes_on_floats(node: ir.Node) -> bool:
+    """Return True if the node does arithmetic on float32 tensors, and so has a precision."""
     return not is_op(node, *_NO_ARITHMETIC) and any(map(is_float, (*node.inputs, *node.outputs)))
 
 
 def data_inputs(node: ir.Node) -> Iterator[tuple[int, ir.Value]]:
-    """The float inputs that an integer kernel takes as integers."""
+    """Yield the index and value of each float input that an integer kernel takes as integers."""
     inputs = node.inputs[:1] if is_op(node, *_ONLY_FIRST_IS_DATA) else node.inputs
     for index, value in enumerate(inputs):
         if value is not None and is_float(value):
@@ -41,15 +44,17 @@ def data_inputs(node: ir.Node) -> Iterator[tuple[int, ir.Value]]:
 
 
 def float_outputs(node: ir.Node) -> list[ir.Value]:
+    """Return the node's float32 outputs."""
     return [value for value in node.outputs if is_float(value)]
 
 
 def weight_of(node: ir.Node) -> ir.Value | None:
-    """The constant that a layer or a normalisation multiplies its input by."""
+    """Return the constant that a layer or a normalisation multiplies its input by."""
     return _constant_operand(node, 1)
 
 
 def bias_of(node: ir.Node) -> ir.Value | None:
+    """Return the constant that a layer or a normalisation adds to its result."""
     return _constant_operand(node, 2)
 
 
@@ -59,7 +64,7 @@ def _constant_operand(node: ir.Node, index: int) -> ir.Value | None:
 
 
 def output_channel_axis(node: ir.Node) -> int | None:
-    """The axis of the weight that has one entry for each output channel, if there is one."""
+    """Return the axis of the weight that has one entry for each output channel, if any."""
     weight = constant(weight_of(node))
     if weight is None:
         return None
@@ -76,20 +81,17 @@ def output_channel_axis(node: ir.Node) -> int | None:
 
 
 def scale_axis(node: ir.Node, recipe: Recipe, rules: TargetRules) -> int | None:
-    """The axis of the weight along which its scale varies, if it does."""
+    """Return the axis along which the weight's scale varies, or None if it has one scale."""
     is_allowed = rules.signed_weights and node.op_type in rules.per_channel_ops
     return output_channel_axis(node) if is_allowed and recipe.per_channel is not False else None
 
 
 def clipping_bounds(node: ir.Node) -> tuple[float, float] | None:
+    """Return the limits of a Relu, or of a Clip whose limits are constant, and otherwise None."""
     if is_op(node, "Relu"):
         return 0.0, math.inf
     if not is_op(node, "Clip"):
         return None
-    bounds = [-math.inf, math.inf]
-    for side in (0, 1):
-        if (value := operand(node, side + 1)) is not None:
-            if (content := constant(value)) is None:
-                return None
-            bounds[side] = content.item()
-    return bounds[0], bounds[1]
+    low = -math.inf if operand(node, 1) is None else scalar(node.inputs[1])
+    high = math.inf if operand(node, 2) is None else scalar(node.inputs[2])
+    return None if low is None or high is None else (low, high)

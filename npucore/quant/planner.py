@@ -1,4 +1,4 @@
-"""Chooses an encoding for every tensor that an integer node touches."""
+"""This module chooses an encoding for every tensor that an integer node touches."""
 
 from collections.abc import Mapping
 
@@ -6,9 +6,8 @@ import onnx_ir as ir
 
 from npucore.contracts.plan import Encoding, Plan, RangeMethod
 from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
 from npucore.contracts.tensors import Array
-from npucore.graph.editing import Editor, constant, is_op, sole_reader
+from npucore.graph.editing import constant, is_op, operand, sole_reader
 from npucore.quant import grids
 from npucore.quant.operands import (
     LAYERS,
@@ -20,106 +19,103 @@ from npucore.quant.operands import (
     weight_of,
 )
 from npucore.quant.ranges import Ranges
+from npucore.quant.subject import Subject
 
 
-def separate_shared_constants(editor: Editor, precisions: Mapping[str, Precision]) -> None:
+def separate_shared_constants(subject: Subject) -> None:
     """Give each integer node its own copy of a constant, since each needs its own scale."""
-    for node in editor.graph:
-        if precisions.get(str(node.name)) in INTEGER_BITS:
-            for index, value in data_inputs(node):
-                if (content := constant(value)) is not None and sole_reader(value) is None:
-                    editor.set_constant(node, index, content)
+    for node in filter(subject.integer_precision, subject.editor.graph):
+        for index, value in data_inputs(node):
+            if value.const_value is not None and sole_reader(value) is None:
+                subject.editor.set_constant(node, index, value.const_value.numpy())
 
 
 def make_plan(
-    graph: ir.Graph,
-    precisions: Mapping[str, Precision],
+    subject: Subject,
     ranges: Mapping[int, Ranges],
-    recipe: Recipe,
-    rules: TargetRules,
     given: Mapping[str, Encoding],
     method: RangeMethod,
 ) -> Plan:
-    """`ranges` are by activation bits. `given` holds imported encodings, used as they are."""
-    widened = {bits: _widened(graph, precisions, own, rules) for bits, own in ranges.items()}
-    planner = _Planner(precisions, widened, recipe, rules, given, method)
-    for node in graph:
-        if precisions.get(str(node.name)) in INTEGER_BITS and node.name not in planner.fused:
-            planner.visit(node)
+    """Return the plan. `ranges` are by activation bits, and `given` encodings are used as is."""
+    widened = {bits: _widened(subject, own) for bits, own in ranges.items()}
+    planner = _Planner(subject, widened, given, method)
+    for node in subject.editor.graph:
+        precision = subject.integer_precision(node)
+        if precision and node.name not in planner.fused:
+            planner.visit(node, precision)
     return Plan(
-        precisions=dict(precisions),
+        precisions=dict(subject.precisions),
         activations=planner.activations,
         conversions=planner.conversions,
         constants=planner.constants,
         fused=planner.fused,
-        has_float_outputs=rules.integer_layers is not None,
+        has_float_outputs=subject.rules.integer_layers is not None,
         narrowed=frozenset(planner.narrowed),
     )
 
 
-def _widened(
-    graph: ir.Graph, precisions: Mapping[str, Precision], ranges: Ranges, rules: TargetRules
-) -> Ranges:
-    """Stretch the source of a shared encoding over its outputs, since Pad adds a value."""
-    widened = dict(ranges)
-    for node in reversed(graph):
-        shares = node.op_type in rules.shares_encoding
-        if shares and precisions.get(str(node.name)) in INTEGER_BITS and (source := node.inputs[0]):
-            names = [str(value.name) for value in (source, *float_outputs(node))]
-            if all(name in widened for name in names):
-                lows, highs = zip(*(widened[name] for name in names), strict=True)
-                widened[names[0]] = min(lows), max(highs)
-        elif clipping_bounds(node) and (source := node.inputs[0]) and source.name in widened:
-            # On a float tensor, a grid that did all the clipping would not last: HTP drops the
-            # idle Relu, and then the rounding to and fro around it.
-            producer, (low, high) = source.producer(), widened[str(source.name)]
-            if producer is None or precisions.get(str(producer.name)) not in INTEGER_BITS:
-                widened[str(source.name)] = low - (high - low) / 16, high + (high - low) / 16
+def _widened(subject: Subject, ranges: Ranges) -> Ranges:
+    """Return the ranges, stretched where an output shares an encoding or a Clip needs a margin."""
+    widened, rules = dict(ranges), subject.rules
+    for node in reversed(subject.editor.graph):
+        source = operand(node, 0)
+        if source is None or source.name not in widened:
+            continue
+        name = str(source.name)
+        if node.op_type in rules.shares_encoding and subject.integer_precision(node):
+            # An output can exceed its input, as when Pad adds a value.
+            names = [name, *(str(value.name) for value in float_outputs(node))]
+            if all(other in widened for other in names):
+                lows, highs = zip(*(widened[other] for other in names), strict=True)
+                widened[name] = min(lows), max(highs)
+        elif clipping_bounds(node) and not subject.integer_precision(source.producer()):
+            low, high = widened[name]
+            margin = (high - low) * rules.clip_input_margin if rules.clip_input_margin else 0
+            widened[name] = low - margin, high + margin
     return widened
 
 
 class _Planner:
-    """Visits integer nodes in execution order, so a node's inputs are settled before it."""
+    """A planner visits integer nodes in execution order, so that inputs are settled first."""
 
     def __init__(
         self,
-        precisions: Mapping[str, Precision],
+        subject: Subject,
         ranges: Mapping[int, Ranges],
-        recipe: Recipe,
-        rules: TargetRules,
         given: Mapping[str, Encoding],
         method: RangeMethod,
     ) -> None:
         self._method = method
         self._given = given
-        self._precisions = precisions
+        self._subject = subject
         self._ranges = ranges
-        self._recipe = recipe
-        self._rules = rules
+        self._rules = subject.rules
         self.activations: dict[str, Encoding] = {}
         self.conversions: dict[str, Encoding] = {}
         self.constants: dict[str, Encoding] = {}
         self.fused: dict[str, str] = {}
         self.narrowed: set[tuple[str, int]] = set()
 
-    def visit(self, node: ir.Node) -> None:
-        weight_bits, bits = INTEGER_BITS[self._precisions[str(node.name)]]
+    def visit(self, node: ir.Node, precision: Precision) -> None:
+        bits = precision.activation_bits
         weight, bias = weight_of(node), bias_of(node)
         inputs: dict[int, Encoding] = {}
         for index, value in data_inputs(node):
-            if (content := constant(value)) is None:
-                if is_narrow := (node.op_type, index) in self._rules.narrow_inputs:
+            content = constant(value)
+            if content is None:
+                is_narrow = (node.op_type, index) in self._rules.narrow_inputs
+                if is_narrow:
                     self.narrowed.add((str(node.name), index))
                 inputs[index] = self._read(value, 8 if is_narrow else bits)
                 continue
             if value is not bias and value.name in self._given:
                 encoding = self._given[str(value.name)]
             elif value is weight:
-                encoding = self._for_weight(node, content, weight_bits, inputs[0])
+                encoding = self._for_weight(node, content, precision.weight_bits, inputs[0])
             elif value is bias:
                 encoding = grids.for_bias(inputs[0], inputs[1])
             elif is_op(node, "Min") and index and 0 in inputs:
-                encoding = inputs[0]  # A limit beyond the grid of what it limits changes nothing.
+                encoding = inputs[0]  # A limit beyond the range of what it limits changes nothing.
             else:
                 encoding = grids.for_constant(content, bits)
             inputs[index] = self.constants[str(value.name)] = encoding
@@ -131,13 +127,14 @@ class _Planner:
         least = grids.least_weight_scale(constant(bias_of(node)), data)
         if not (is_op(node, *LAYERS) and self._rules.signed_weights):
             return grids.unsigned_weight(weight, least, self._rules.least_range)
-        axis = scale_axis(node, self._recipe, self._rules)
-        # A depthwise kernel is too few weights to hide 4-bit errors among, or to save much. And
-        # HTP takes a 4-bit convolution only with a scale for each channel.
+        axis = scale_axis(node, self._subject.recipe, self._rules)
+        # A depthwise kernel is too few weights to hide 4-bit errors among, or to save much.
         is_depthwise = node.attributes.get_int("group", 1) > 1 and weight.shape[1] == 1
-        if is_depthwise or (axis is None and node.op_type.startswith("Conv")):
+        is_per_tensor_conv = axis is None and node.op_type.startswith("Conv")
+        if is_depthwise or (is_per_tensor_conv and not self._rules.per_tensor_4bit_convs):
             bits = 8
-        return grids.symmetric(weight, bits, axis, least, self._method)
+        ratio = self._rules.least_channel_scale_ratio
+        return grids.symmetric(weight, bits, axis, least, self._method, ratio)
 
     def _own(self, value: ir.Value, bits: int) -> Encoding:
         given = self._given.get(str(value.name))
@@ -146,14 +143,12 @@ class _Planner:
         return grids.asymmetric(*self._ranges[bits][str(value.name)], bits, self._rules.least_range)
 
     def _read(self, value: ir.Value, bits: int) -> Encoding:
-        """The encoding in which a node of this width reads an activation."""
+        """Return the encoding in which a node of this width reads an activation."""
         name = str(value.name)
         if name not in self.activations:
             # It comes from an input or a float node: encode it for its most exacting reader.
-            readers = (
-                self._precisions.get(str(node.name), Precision.FP32) for node in value.consumers()
-            )
-            widest = max(INTEGER_BITS[p][1] for p in readers if p in INTEGER_BITS)
+            readers = map(self._subject.integer_precision, value.consumers())
+            widest = max(precision.activation_bits for precision in readers if precision)
             self.activations[name] = self._own(value, widest)
         if self.activations[name].bits == bits:
             return self.activations[name]
@@ -162,15 +157,12 @@ class _Planner:
     def _written(
         self, node: ir.Node, value: ir.Value, first: Encoding | None, bits: int
     ) -> Encoding:
-        if pinned := self._rules.pinned.get((node.op_type, bits)):
+        pinned = self._rules.pinned.get((node.op_type, bits))
+        if pinned:
             return Encoding(bits=bits, signed=False, scale=(pinned[0],), zero_point=(pinned[1],))
         shares = node.op_type in self._rules.shares_encoding and value.name not in self._given
         # A pinned or constant input was not widened, and may fall short.
-        if (
-            shares
-            and first is not None
-            and grids.covers(first, *self._ranges[bits][str(value.name)])
-        ):
+        if shares and first and grids.covers(first, *self._ranges[bits][str(value.name)]):
             return first
         return self._own(value, bits)
 
@@ -179,9 +171,9 @@ class _Planner:
         if node.op_type not in self._rules.fuses_activation:
             return False
         follower = sole_reader(node.outputs[0])
-        if follower is None or (bounds := clipping_bounds(follower)) is None:
-            return False
-        if INTEGER_BITS.get(self._precisions[str(follower.name)], (0, 0))[1] != bits:
+        bounds = clipping_bounds(follower) if follower else None
+        precision = self._subject.integer_precision(follower)
+        if not (follower and bounds and precision and precision.activation_bits == bits):
             return False
         encoding = self._own(follower.outputs[0], bits)
         least, greatest = grids.span(encoding)

@@ -1,4 +1,4 @@
-"""The precision of each node: what the recipe asks, unless the node cannot have it."""
+"""This module gives each node the precision that the recipe asks for, unless it cannot have it."""
 
 from collections import defaultdict
 
@@ -6,12 +6,12 @@ import onnx_ir as ir
 
 from npucore.contracts.errors import listed
 from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
+from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.graph.editing import constant, is_op, sole_reader, subgraphs
 from npucore.quant.operands import computes_on_floats, data_inputs, float_outputs
 from npucore.quant.ranges import Ranges
 
-# Only masks reach this. A grid that held one would round every real value to zero.
+# Only masks reach this. An encoding that held one would round every real value to zero.
 _LARGEST_ENCODABLE = 1e9
 _FLOAT16_MAX = 65504.0
 
@@ -19,25 +19,22 @@ _FLOAT16_MAX = 65504.0
 def assign_precisions(
     graph: ir.Graph, recipe: Recipe, rules: TargetRules, ranges: Ranges
 ) -> tuple[dict[str, Precision], list[str]]:
-    """Returns the precisions by node name, and warnings about those that are not as asked."""
+    """Return the precisions by node name, and warnings about those that are not as asked."""
     precisions: dict[str, Precision] = {}
     left_in_float: dict[str, list[str]] = defaultdict(list)
     overflowing = []
     for node in filter(computes_on_floats, graph):
         name = str(node.name)
-        precision = (
-            recipe.overrides.get(name) or _inherited(node, recipe, rules) or recipe.precision
-        )
-        if precision in INTEGER_BITS and rules.integer_layers and not rules.integer_layers(node):
+        precision = recipe.overrides.get(name) or _default_precision(node, recipe, rules)
+        if precision.is_integer and rules.integer_layers and not rules.integer_layers(node):
             precision = Precision.FP16
-        if precision in INTEGER_BITS and (obstacle := _obstacle(node, rules, ranges)):
+        obstacle = _obstacle(node, rules, ranges) if precision.is_integer else None
+        if obstacle:
             left_in_float[obstacle].append(name)
             precision = Precision.FP32 if rules.integer_layers is None else Precision.FP16
         if precision == Precision.FP32 and rules.float32_runs_as_float16:
             precision = Precision.FP16
-        if precision == Precision.FP16 and any(
-            peak > _FLOAT16_MAX for peak in _peaks(node, ranges)
-        ):
+        if precision == Precision.FP16 and any(p > _FLOAT16_MAX for p in _peaks(node, ranges)):
             overflowing.append(name)
         precisions[name] = precision
     warnings = [f"Left in float ({why}): {listed(names)}." for why, names in left_in_float.items()]
@@ -46,17 +43,17 @@ def assign_precisions(
     return precisions, warnings
 
 
-def _inherited(node: ir.Node, recipe: Recipe, rules: TargetRules) -> Precision | None:
-    """An override on a layer covers the activation that is fused with it."""
-    if not is_op(node, "Relu", "Clip") or (source := node.inputs[0]) is None:
-        return None
-    layer = source.producer()
-    if layer is None or layer.op_type not in rules.fuses_activation or not sole_reader(source):
-        return None
-    return recipe.overrides.get(str(layer.name))
+def _default_precision(node: ir.Node, recipe: Recipe, rules: TargetRules) -> Precision:
+    """Return the recipe's precision, or the override of the layer that `node` is fused with."""
+    source = node.inputs[0] if is_op(node, "Relu", "Clip") else None
+    layer = source.producer() if source and sole_reader(source) else None
+    if layer is None or layer.op_type not in rules.fuses_activation:
+        return recipe.precision
+    return recipe.overrides.get(str(layer.name), recipe.precision)
 
 
 def _obstacle(node: ir.Node, rules: TargetRules, ranges: Ranges) -> str | None:
+    """Return the reason why the node must stay in float, if there is one."""
     if subgraphs(node):
         return "control flow hides the layers inside"
     is_foreign = node.domain != "" and node.op_type not in rules.custom_ops
@@ -72,10 +69,11 @@ def _obstacle(node: ir.Node, rules: TargetRules, ranges: Ranges) -> str | None:
 
 
 def _peaks(node: ir.Node, ranges: Ranges) -> list[float]:
-    """The magnitude of both ends of the range of each tensor that `node` reads or writes."""
+    """Return the magnitude of both ends of the range of each tensor that `node` reads or writes."""
     ends: list[float] = []
     for value in (*(value for _, value in data_inputs(node)), *float_outputs(node)):
-        if (content := constant(value)) is not None:
+        content = constant(value)
+        if content is not None:
             ends += [float(content.min(initial=0)), float(content.max(initial=0))]
         else:
             ends += ranges.get(str(value.name), ())

@@ -1,30 +1,29 @@
-"""Writes a plan into a graph as QuantizeLinear and DequantizeLinear nodes."""
+"""This module writes a plan into a graph as QuantizeLinear and DequantizeLinear (QDQ) nodes."""
 
 import numpy as np
 import onnx_ir as ir
 
 from npucore.contracts.plan import Encoding, Plan
-from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import INTEGER_BITS
 from npucore.graph.editing import Editor, constant
 from npucore.quant.operands import data_inputs, float_outputs
 
 
 def required_opset(plan: Plan) -> int:
-    """4-bit and 16-bit integers came to ONNX with opset 21."""
+    """Return the least opset for the plan. ONNX has 4-bit and 16-bit integers from opset 21."""
     encodings = (*plan.activations.values(), *plan.conversions.values(), *plan.constants.values())
     return 21 if any(encoding.bits in {4, 16} for encoding in encodings) else 13
 
 
 def write_qdq(editor: Editor, plan: Plan) -> None:
-    """A quantized tensor's name goes to its dequantized value, so that taps see the rounding."""
+    """Insert the QDQ nodes. A tensor's name goes to its dequantized value, so taps see rounding."""
     nodes = {node.name: node for node in editor.graph}
     for follower, layer in plan.fused.items():
         editor.absorb(nodes.pop(follower), into=nodes[layer])
     writer = _Writer(editor, plan)
     for name, node in nodes.items():
-        if (precision := plan.precisions.get(str(name), Precision.FP32)) in INTEGER_BITS:
-            writer.wrap(node, bits=INTEGER_BITS[precision][1])
+        precision = plan.precisions.get(str(name))
+        if precision and precision.is_integer:
+            writer.wrap(node, precision.activation_bits)
     editor.drop_unused_constants()
 
 
@@ -61,15 +60,11 @@ class _Writer:
         return self._rounded[name, bits]
 
     def _round_trip(self, value: ir.Value, encoding: Encoding, name: str) -> list[ir.Node]:
-        grid = self._grid(encoding, name)
+        operands, dtype = self._operands(encoding, name), _integer_type(encoding)
         quantize = self._editor.make_node(
-            "QuantizeLinear",
-            [value, *grid],
-            name=f"{name}/quantize",
-            dtype=_integer_type(encoding),
-            shape=value.shape,
+            "QuantizeLinear", [value, *operands], f"{name}/quantize", dtype, value.shape
         )
-        return [quantize, self._dequantize(quantize.outputs[0], grid, encoding, name)]
+        return [quantize, self._dequantize(quantize.outputs[0], operands, encoding, name)]
 
     def _stored(self, value: ir.Value, reader: ir.Node) -> ir.Value:
         name, content = str(value.name), constant(value)
@@ -77,11 +72,12 @@ class _Writer:
         encoding = self._plan.constants[name]
         integers = encoding.quantize(content).astype(_integer_type(encoding).numpy())
         stored = self._editor.add_constant(f"{name}/quantized", integers)
-        node = self._dequantize(stored, self._grid(encoding, name), encoding, name)
+        node = self._dequantize(stored, self._operands(encoding, name), encoding, name)
         self._editor.graph.insert_before(reader, node)
         return node.outputs[0]
 
-    def _grid(self, encoding: Encoding, name: str) -> list[ir.Value]:
+    def _operands(self, encoding: Encoding, name: str) -> list[ir.Value]:
+        """Return the encoding's scale and zero point as constants."""
         shape = () if encoding.axis is None else (-1,)
         scale = np.array(encoding.scale, np.float32).reshape(shape)
         zero_point = np.array(encoding.zero_point).astype(_integer_type(encoding).numpy())
@@ -91,15 +87,11 @@ class _Writer:
         ]
 
     def _dequantize(
-        self, integers: ir.Value, grid: list[ir.Value], encoding: Encoding, name: str
+        self, integers: ir.Value, operands: list[ir.Value], encoding: Encoding, name: str
     ) -> ir.Node:
+        inputs, name = [integers, *operands], f"{name}/dequantize"
         return self._editor.make_node(
-            "DequantizeLinear",
-            [integers, *grid],
-            {} if encoding.axis is None else {"axis": encoding.axis},
-            name=f"{name}/dequantize",
-            dtype=ir.DataType.FLOAT,
-            shape=integers.shape,
+            "DequantizeLinear", inputs, name, ir.DataType.FLOAT, integers.shape, axis=encoding.axis
         )
 
 

@@ -1,6 +1,6 @@
-"""Settles each layer's integers once its grid is known, and writes them back as floats.
+"""This module rounds each layer's weights to their encoding, and writes them back as floats.
 
-So every writer gets the same weights by plain rounding, and so does a vendor's converter.
+Every writer then gets the same integers by plain rounding, and so does a vendor's converter.
 """
 
 from collections.abc import Iterator
@@ -17,31 +17,26 @@ from npucore.quant.subject import Subject
 
 
 def add_missing_biases(subject: Subject) -> None:
-    """Ahead of the plan, so that a correction has somewhere to go."""
+    """Give each layer a bias before the plan is made, so that it can be corrected."""
     if "bias_correction" in subject.recipe.algorithms:
         for layer in _layers(subject):
             if layer.node.op_type != "MatMul" and operand(layer.node, 2) is None:
-                groups, outputs, _ = layer.as_matrices(layer.weight).shape
+                groups, outputs, _ = layer.matrices.shape
                 subject.editor.set_constant(layer.node, 2, np.zeros(groups * outputs, np.float32))
 
 
 def refine_layers(subject: Subject, plan: Plan) -> None:
+    """Apply adaptive rounding and bias correction, if the recipe names them."""
     algorithms = subject.recipe.algorithms
     if not {"adaptive_rounding", "bias_correction"}.intersection(algorithms):
         return
     for layer in _layers(subject):
         node, moments = layer.node, subject.moments(layer)
-        grid, weights = (
-            plan.constants[str(getattr(node.inputs[1], "name", ""))],
-            layer.as_matrices(layer.weight),
-        )
+        encoding, weights = plan.constants[str(getattr(node.inputs[1], "name", ""))], layer.matrices
         bias = constant(bias_of(node)) if "bias_correction" in algorithms else None
-        scales = np.array(grid.scale, np.float32).reshape(-1 if grid.axis is not None else 1)
-        scales = np.broadcast_to(scales, weights.shape[0] * weights.shape[1]).reshape(
-            *weights.shape[:2], 1
-        )
+        scales = np.resize(np.array(encoding.scale, np.float32), (*weights.shape[:2], 1))
         if "adaptive_rounding" in algorithms:
-            lowest, highest = (limit - grid.zero_point[0] for limit in grid.limits)
+            lowest, highest = (limit - encoding.zero_point[0] for limit in encoding.limits)
             step = plan.activations[str(layer.source.name)].scale[0]
             rounded = round_adaptively(
                 weights / scales, (lowest, highest), moments, step, has_bias=bias is not None
@@ -49,12 +44,12 @@ def refine_layers(subject: Subject, plan: Plan) -> None:
             rounded *= scales
             subject.editor.set_constant(node, 1, layer.as_weight(rounded))
         else:
-            rounded = (layer.as_matrices(grid.quantize(layer.weight)) - grid.zero_point[0]) * scales
+            rounded = (
+                layer.as_matrices(encoding.quantize(layer.weight)) - encoding.zero_point[0]
+            ) * scales
         if bias is not None:
             subject.editor.set_constant(node, 2, corrected_bias(bias, rounded - weights, moments))
 
 
 def _layers(subject: Subject) -> Iterator[Layer]:
-    for layer in filter(None, map(Layer.of, subject.editor.graph)):
-        if subject.bits(layer.node) and layer.name in subject.observed:
-            yield layer
+    return filter(None, map(subject.integer_layer, subject.editor.graph))

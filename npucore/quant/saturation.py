@@ -1,6 +1,6 @@
-"""Beyond which values a tensor makes no difference, because all that reads it is flat there.
+"""This module finds the values beyond which every reader of a tensor saturates.
 
-An encoding need not reach further. That is what tames a mask ahead of a Softmax.
+An encoding need not reach further. This keeps a mask ahead of a Softmax from setting the range.
 """
 
 import math
@@ -29,7 +29,7 @@ _KEEPS_VALUES = (
 def useful_spans(
     graph: ir.Graph, statistics: Mapping[str, TensorStatistics], bits: int
 ) -> dict[ir.Value, Span]:
-    """What lies outside a span changes its reader's result by under half a step of `bits`."""
+    """Return a span for each tensor. Clipping to it changes results by under half a step."""
     spans = dict.fromkeys(graph.outputs, EVERYTHING)
     for node in reversed(graph):
         wanted = spans.get(node.outputs[0], EVERYTHING)
@@ -51,11 +51,12 @@ def _needed(
     statistics: Mapping[str, TensorStatistics],
     decay: float,
 ) -> Span:
-    """`decay` is the x at which exp(-x) is half a step."""
+    """Return the span of one input. `decay` is the x at which exp(-x) is half a step."""
     if node.domain != "":
         return EVERYTHING
-    if index == 0 and (flat := _flat_ends(node, statistics, decay)):
-        return flat
+    unsaturated = _unsaturated_span(node, statistics, decay) if index == 0 else None
+    if unsaturated:
+        return unsaturated
     if wanted == EVERYTHING or is_op(node, *_KEEPS_VALUES):
         return wanted
     if is_op(node, "Add", "Sub"):
@@ -64,21 +65,22 @@ def _needed(
             return wanted[0] - high, wanted[1] - low
         return (low - wanted[1], high - wanted[0]) if index else (wanted[0] + low, wanted[1] + high)
     is_scaled = is_op(node, "Mul") or (is_op(node, "Div") and index == 0)
-    if is_scaled and (factor := scalar(node.inputs[1 - index])) and 1e-4 < abs(factor) < 1e4:
+    factor = scalar(node.inputs[1 - index]) if is_scaled else None
+    if factor and 1e-4 < abs(factor) < 1e4:
         ends = [end / factor if node.op_type == "Mul" else end * factor for end in wanted]
         return min(ends), max(ends)
     return EVERYTHING
 
 
-def _flat_ends(
+def _unsaturated_span(
     node: ir.Node, statistics: Mapping[str, TensorStatistics], decay: float
 ) -> Span | None:
     if node.op_type == "Softmax":
         source = node.inputs[0]
         seen = statistics.get(str(source.name)) if source else None
         peak = _UNSEEN[0] if seen is None else seen.least_peak
-        row = static_shape(source) or (1024,)
-        row_length = row[node.attributes.get_int("axis", -1)] if static_shape(source) else row[0]
+        shape = static_shape(source)
+        row_length = shape[node.attributes.get_int("axis", -1)] if shape else 1024
         if peak is None or peak == math.inf:
             return None
         return peak - decay - math.log(max(row_length, 1)), math.inf
@@ -91,7 +93,8 @@ def _flat_ends(
 
 
 def _extremes(value: ir.Value | None, statistics: Mapping[str, TensorStatistics]) -> Span:
-    if (content := constant(value)) is not None:
+    content = constant(value)
+    if content is not None:
         return float(content.min(initial=0)), float(content.max(initial=0))
     seen = statistics.get(str(value.name)) if value else None
     return (min(seen.low, 0), max(seen.high, 0)) if seen else _UNSEEN

@@ -1,4 +1,4 @@
-"""The extremes and the histogram of each activation. Memory does not grow with the samples."""
+"""This module collects the extremes and the histogram of each activation, in constant memory."""
 
 import itertools
 import json
@@ -17,6 +17,7 @@ from npucore.contracts.plan import BIN_CENTRES, TensorStatistics
 from npucore.contracts.tensors import Array, NamedSamples, Sample
 from npucore.graph.editing import Editor, is_op, sole_reader, static_shape
 from npucore.graph.files import load_model
+from npucore.graph.tape import Tape
 from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.quant.observing import observe
 from npucore.quant.operands import clipping_bounds, is_float
@@ -27,27 +28,27 @@ _ALL_MASKED = -5000.0
 
 
 def bins_of(values: Array) -> Array:
-    """The index into `BIN_CENTRES` of each float32."""
+    """Return the index into `BIN_CENTRES` of each float32."""
     return np.take(_bin_table(), values.view(np.uint32) >> 17)
 
 
 @cache
 def _bin_table() -> Array:
-    """By the sign, the exponent and six more bits."""
+    """Return the bin for each pattern of the sign, the exponent and six more bits."""
     half = len(BIN_CENTRES) // 2
     magnitude = np.clip(np.arange(1 << 14) - (127 - 24) * 64, 0, half - 1)
     return np.concatenate([half + magnitude, half - 1 - magnitude])
 
 
-class _Glimpse(NamedTuple):
+class _SampleSummary(NamedTuple):
     low: Array
     high: Array
     bins: Array
     least_peak: float
 
 
-class _Tally:
-    """One tensor. Threads take glimpses of it, and one of them adds those up."""
+class _Observer:
+    """An observer follows one tensor. Threads summarise samples, and one of them adds those up."""
 
     def __init__(self, editor: Editor, value: ir.Value, values_per_sample: int) -> None:
         producer, reader = value.producer(), sole_reader(value)
@@ -61,7 +62,7 @@ class _Tally:
         self._halves: dict[int, tuple[Array, Array]] = {}
         self._least_peak = math.inf
 
-    def glimpse(self, number: int, tensors: Sample) -> _Glimpse | None:
+    def summarise(self, number: int, tensors: Sample) -> _SampleSummary | None:
         tensor, some = (tensors[str(view.name)] for view in self.views)
         if not some.size:
             return None
@@ -75,17 +76,21 @@ class _Tally:
         if self._softmax is not None:
             peaks = tensor.max(self._softmax.attributes.get_int("axis", -1))
             least_peak = float(np.min(peaks, where=peaks > _ALL_MASKED, initial=math.inf))
-        return _Glimpse(low, high, bins_of(some.reshape(-1)[number % stride :: stride]), least_peak)
+        return _SampleSummary(
+            low, high, bins_of(some.reshape(-1)[number % stride :: stride]), least_peak
+        )
 
-    def add(self, number: int, glimpse: _Glimpse) -> None:
-        low, high = self._halves.get(number % 2, glimpse[:2])
-        self._halves[number % 2] = np.minimum(low, glimpse.low), np.maximum(high, glimpse.high)
-        np.add.at(self._counts, glimpse.bins, np.uint32(1))
-        self._least_peak = min(self._least_peak, glimpse.least_peak)
+    def add(self, number: int, summary: _SampleSummary) -> None:
+        low, high = self._halves.get(number % 2, summary[:2])
+        self._halves[number % 2] = np.minimum(low, summary.low), np.maximum(high, summary.high)
+        np.add.at(self._counts, summary.bins, np.uint32(1))
+        self._least_peak = min(self._least_peak, summary.least_peak)
 
-    def finish(self) -> TensorStatistics | None:
-        if not self._halves:
-            return None
+    @property
+    def has_data(self) -> bool:
+        return bool(self._halves)
+
+    def finish(self) -> TensorStatistics:
         lows, highs = np.array(list(self._halves.values())).swapaxes(0, 1)
         peaks = np.maximum(highs, -lows).clip(0, 1e30)
         peaks += peaks.max() * 1e-4 + 1e-20
@@ -110,47 +115,43 @@ def collect_statistics(
     values = [value for value in (*editor.graph.inputs, *produced) if is_float(value)]
     # What only a Relu or Clip reads needs no more range than its result. Left unseen, the two
     # also run as one kernel.
-    stand_ins = {
-        value: reader.outputs[0]
-        for value in values
-        if value.producer() and (reader := sole_reader(value)) and clipping_bounds(reader)
-    }
+    readers = {value: sole_reader(value) for value in values if value.producer()}
+    clipped = {v: node.outputs[0] for v, node in readers.items() if node and clipping_bounds(node)}
     each = min(max(_HISTOGRAM_VALUES // count, 1024), 1 << 16)
-    tallies = {str(v.name): _Tally(editor, v, each) for v in values if v not in stand_ins}
-    views = [view for tally in tallies.values() for view in tally.views]
+    observers = {str(v.name): _Observer(editor, v, each) for v in values if v not in clipped}
+    views = [view for observer in observers.values() for view in observer.views]
 
-    def summarise(number: int, tensors: Sample) -> list[_Glimpse | None]:
+    def summarise(number: int, tensors: Sample) -> list[_SampleSummary | None]:
         with np.errstate(invalid="ignore"):
-            return [tally.glimpse(number, tensors) for tally in tallies.values()]
+            return [observer.summarise(number, tensors) for observer in observers.values()]
 
-    for number, glimpses in enumerate(observe(editor.model, views, samples, summarise, scratch)):
-        for tally, glimpse in zip(tallies.values(), glimpses, strict=True):
-            if glimpse is not None:
-                tally.add(number, glimpse)
-    totals = {name: seen for name, tally in tallies.items() if (seen := tally.finish())}
-    for value, result in reversed(stand_ins.items()):
+    for number, summaries in enumerate(observe(editor.model, views, samples, summarise, scratch)):
+        for observer, summary in zip(observers.values(), summaries, strict=True):
+            if summary is not None:
+                observer.add(number, summary)
+    totals = {name: observer.finish() for name, observer in observers.items() if observer.has_data}
+    for value, result in reversed(clipped.items()):
         if result.name in totals:
             totals[str(value.name)] = replace(totals[str(result.name)], least_peak=None)
     return totals
 
 
 def _pooled(editor: Editor, value: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """A tensor with the maxima of `value`, and one with some of its values.
+    """Return a tensor with the maxima of `value`, and one with some of its values.
 
     Fetching a large feature map costs half of what making it does, so it is pooled in the graph.
     """
     shape = static_shape(value) or ()
     if len(shape) != 4 or 0 in shape:
         return value, value
-    lattice = {"kernel_shape": [1, 1], "strides": [min(side // 4 | 1, 7) for side in shape[2:]]}
-    # On a small map, a lattice would mostly see the border.
-    pools = [("GlobalMaxPool", {}), *[("MaxPool", lattice)] * (min(shape[2:]) >= 14)]
-    nodes = [
-        editor.make_node(op, [value], attributes, name="view", dtype=value.dtype, shape=None)
-        for op, attributes in pools
-    ]
-    editor.place_after(value, nodes)
-    return nodes[0].outputs[0], nodes[1].outputs[0] if nodes[1:] else value
+    tape, some = Tape(editor, "view"), value
+    maxima = tape("GlobalMaxPool", value)
+    if min(shape[2:]) >= 14:  # On a smaller map, a lattice would mostly see the border.
+        strides = [min(side // 4 | 1, 7) for side in shape[2:]]
+        some = tape("MaxPool", value, kernel_shape=[1, 1], strides=strides)
+    maxima.type = some.type = value.type
+    editor.place_after(value, tape.nodes)
+    return maxima, some
 
 
 def _channel_axis(value: ir.Value) -> int | None:
@@ -162,33 +163,23 @@ def _channel_axis(value: ir.Value) -> int | None:
 
 
 def write_statistics(statistics: Mapping[str, TensorStatistics], folder: Path) -> None:
-    facts = {
-        name: [len(s.channel_low), s.axis, s.headroom, s.least_peak]
-        for name, s in statistics.items()
-    }
-    (folder / "tensors.json").write_text(json.dumps(facts))
-    extremes = [np.stack([s.channel_low, s.channel_high]) for s in statistics.values()]
-    arrays = {
-        "extremes": np.concatenate([np.zeros((2, 0), np.float32), *extremes], axis=1),
-        "counts": np.array([tensor.counts for tensor in statistics.values()], np.uint32),
-    }
+    """Write the statistics into `folder`, for `read_statistics`."""
+    numbers, arrays = {}, {}
+    for position, (name, seen) in enumerate(statistics.items()):
+        numbers[name] = {key: getattr(seen, key) for key in ("axis", "headroom", "least_peak")}
+        arrays[f"{position}"] = np.stack([seen.channel_low, seen.channel_high])
+    arrays["counts"] = np.array([seen.counts for seen in statistics.values()], np.uint32)
+    (folder / "tensors.json").write_text(json.dumps(numbers))
     write_arrays(folder / "arrays.npz", arrays)
 
 
 def read_statistics(folder: Path) -> dict[str, TensorStatistics]:
-    facts = json.loads((folder / "tensors.json").read_text())
-    arrays = read_arrays(folder / "arrays.npz")
-    extremes = np.split(arrays["extremes"], np.cumsum([f[0] for f in facts.values()], dtype=int), 1)
-    return {
-        name: TensorStatistics(
-            axis=axis,
-            channel_low=low,
-            channel_high=high,
-            counts=counts,
-            headroom=headroom,
-            least_peak=least_peak,
+    """Return the statistics that `write_statistics` wrote into `folder`."""
+    arrays, statistics = read_arrays(folder / "arrays.npz"), {}
+    numbers = json.loads((folder / "tensors.json").read_text())
+    for position, name in enumerate(numbers):
+        (low, high), counts = arrays[f"{position}"], arrays["counts"][position]
+        statistics[name] = TensorStatistics(
+            channel_low=low, channel_high=high, counts=counts, **numbers[name]
         )
-        for (name, (_, axis, headroom, least_peak)), (low, high), counts in zip(
-            facts.items(), extremes, arrays["counts"], strict=False
-        )
-    }
+    return statistics

@@ -1,4 +1,4 @@
-"""A model while it is being quantized, with statistics that follow its rewrites."""
+"""This module holds a model while it is quantized, with statistics that follow its rewrites."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from npucore.contracts.plan import BIN_CENTRES, LayerMoments, TensorStatistics
 from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import INTEGER_BITS, Recipe, TargetRules
+from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor
 from npucore.quant.layers import Layer
@@ -18,25 +18,36 @@ from npucore.quant.statistics import bins_of
 
 @dataclass
 class Subject:
+    """A state has the graph that is being rewritten, and all that is known about it so far."""
+
     editor: Editor
     recipe: Recipe
     rules: TargetRules
     precisions: dict[str, Precision]
     statistics: dict[str, TensorStatistics]
     observed: Mapping[str, LayerMoments]
-    """As they were before any rewrite."""
+    """The layers' input moments from before any rewrite."""
     _input_scales: dict[str, Array] = field(default_factory=dict)
 
-    def bits(self, node: ir.Node) -> tuple[int, int] | None:
-        """Of the weights and of the activations, if the node computes in integers."""
-        return INTEGER_BITS.get(self.precisions.get(str(node.name), Precision.FP32))
+    def integer_precision(self, node: ir.Node | None) -> Precision | None:
+        """Return the node's precision if it computes in integers, and otherwise None."""
+        precision = self.precisions.get(str(node.name)) if node else None
+        return precision if precision and precision.is_integer else None
+
+    def integer_layer(self, node: ir.Node) -> Layer | None:
+        """Return the node as a layer, if it computes in integers and its moments are known."""
+        is_wanted = self.integer_precision(node) and node.name in self.observed
+        return Layer.of(node) if is_wanted else None
 
     def is_per_channel(self, node: ir.Node) -> bool:
+        """Return True if the node's weights get a scale for each output channel."""
         return scale_axis(node, self.recipe, self.rules) is not None
 
     def moments(self, layer: Layer) -> LayerMoments:
+        """Return the layer's input moments, as they are after the rewrites so far."""
         seen = self.observed[layer.name]
-        if (scales := self._input_scales.get(layer.name)) is None:
+        scales = self._input_scales.get(layer.name)
+        if scales is None:
             return seen
         scales = scales.repeat(layer.taps).astype(np.float32).reshape(len(seen.mean), -1)
         groups, blocks, block = seen.covariance.shape[:3]
@@ -46,10 +57,11 @@ class Subject:
         return replace(seen, mean=seen.mean * scales, covariance=covariance)
 
     def note_scaled_input(self, layer: Layer, scales: Array) -> None:
+        """Record that each input channel of the layer was multiplied by its scale."""
         self._input_scales[layer.name] = self._input_scales.get(layer.name, 1) * scales
 
     def note_scaled(self, tensor: ir.Value, scales: Array) -> None:
-        """Each channel of the tensor is now that much larger."""
+        """Update a tensor's statistics after each channel was multiplied by its scale."""
         seen = self.statistics[str(tensor.name)]
         self.statistics[str(tensor.name)] = replace(
             seen,
@@ -60,13 +72,15 @@ class Subject:
 
 
 def _scaled_counts(seen: TensorStatistics, scales: Array) -> Array:
-    """An estimate. Each bin is shared among the channels that reach it, as if each channel fell
-    off exponentially towards its own extreme."""
+    """Return an estimate of the histogram after scaling.
+
+    Each bin is shared among the channels that reach it, as if each channel fell off exponentially
+    towards its own extreme.
+    """
     values, counts = seen.histogram
     step = max(1, len(values) // 256)  # Coarser in the bulk, but the tails stay as they are.
-    starts = np.unique(
-        np.r_[:32, : len(values) : step, len(values) - 32 : len(values)].clip(0, len(values) - 1)
-    )
+    end = len(values)
+    starts = np.unique(np.r_[:32, :end:step, end - 32 : end].clip(0, end - 1))
     values, counts = values[starts, None].astype(np.float32), np.add.reduceat(counts, starts)
     reach = np.maximum(np.where(values < 0, -seen.channel_low, seen.channel_high), 1e-20)
     share = np.abs(values) / reach

@@ -10,7 +10,6 @@ from npucore.contracts.operators import Postprocess, Preprocess, Size
 from npucore.contracts.tensors import TensorSpec
 from npucore.graph.editing import Editor, static_shape
 from npucore.graph.opsets import at_opset
-from npucore.graph.rewrites.byte_casts import widen_byte_casts
 from npucore.graph.rewrites.constants import fold_constants
 from npucore.graph.tape import Tape, value_of
 from npucore.vision import postprocess, preprocess
@@ -27,8 +26,8 @@ def prepend(
 ) -> None:
     """Make the model take `frame`. Its old input keeps its name, as an inner tensor."""
     editor = Editor(model)
-    tape, pixels = Tape(editor), value_of(frame)
-    tape.scope = "preprocess"
+    tape = Tape(editor, "preprocess")
+    pixels = value_of(frame)
     x = tape("Transpose", tape.to_float(pixels), perm=[0, 3, 1, 2])
     size, is_whole = (frame.static_shape[1], frame.static_shape[2]), True
     for label, step in steps.items():
@@ -49,7 +48,6 @@ def prepend(
     editor.graph.insert_before(editor.graph[0], tape.nodes)
     editor.hand_over(old, x)
     editor.graph.inputs[0] = pixels
-    widen_byte_casts(editor)
     fold_constants(editor)
 
 
@@ -59,8 +57,8 @@ def append(model: ir.Model, steps: Mapping[str, Postprocess], size: Size) -> ir.
     try:
         for label, step in steps.items():
             editor = at_opset(model, _least_opset(step))
-            model, tape = editor.model, Tape(editor)
-            tape.scope = f"postprocess/{label}"
+            model = editor.model
+            tape = Tape(editor, f"postprocess/{label}")
             results = _add_after(tape, step, list(editor.graph.outputs), size)
             editor.graph.extend(tape.nodes)
             editor.graph.outputs[:] = list(results.values())

@@ -1,9 +1,12 @@
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import npucore
 from npucore.graph import files, normalise
+from npucore.graph.legalise import legalise
+from npucore.sdk import TargetRules
 from support.models import parse, rows_of, run_onnx, samples_for, small_cnn
 from support.stages import normalised
 
@@ -180,3 +183,17 @@ def test_external_tensors_of_any_size_survive_a_change_of_opset(opset, workspace
     onnx.save(model, workspace.path / "model.onnx", save_as_external_data=True, size_threshold=99)
     (row,) = npucore.compare(config, workspace.out).results
     assert (row.error, row.metrics["sqnr_db"] > 35) == (None, True)
+
+
+BYTES = """(uint8[4] x) => (float[4] y) { [cast] y = Cast <to = 1> (x) }"""
+VIA_INT32 = TargetRules(casts_uint8_via_int32=True)
+
+
+def test_a_byte_cast_goes_through_int32_only_if_the_target_asks():
+    model = ir.from_proto(parse(BYTES))
+    assert not legalise(model, TargetRules())
+    assert legalise(model, VIA_INT32)
+    assert [node.name for node in model.graph] == ["cast/widen", "cast"]
+    outputs = run_onnx(ir.to_proto(model), [{"x": np.uint8([0, 1, 2, 255])}])
+    assert outputs["y"].tolist() == [[0, 1, 2, 255]]
+    assert not legalise(model, VIA_INT32)

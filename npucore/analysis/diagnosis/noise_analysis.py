@@ -42,7 +42,7 @@ def quantize_for_analysis(
         recipe = recipe.model_copy(update={"overrides": overrides | on_cpu})
     quantizer = row.plugins.quantizer(replace(row, recipe=recipe).for_plugins, rules)
     if isinstance(quantizer, Engine):
-        return quantizer.quantize(converted.whole, calibration, folder, keep_unrounded=True)
+        return quantizer.quantize(converted.whole, calibration, folder, unrounded=True)
     return quantizer.quantize(converted.whole, calibration, folder)
 
 

@@ -61,7 +61,7 @@ class ResolvedRow(Row[Any]):
     @property
     def needs_converter(self) -> bool:
         """Return False if the converter would change nothing and refuse nothing."""
-        if self.cuts or self.plugins.extensions:
+        if self.cuts or self.plugins.extensions or self.rules.casts_uint8_via_int32:
             return True
         return not self.plugins.backend.takes_any_model(self.for_plugins)
 

@@ -1,1 +1,1 @@
-"""Rewrites that keep a float model's outputs as they are. One file holds one rewrite."""
+"""This package has the rewrites that keep a float model's outputs, one in each file."""

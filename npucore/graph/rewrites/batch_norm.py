@@ -1,6 +1,6 @@
-"""Folds BatchNormalization into the layer ahead of it, or else writes it as Mul and Add.
+"""This rewrite folds BatchNormalization into the layer ahead, or writes it as Mul and Add.
 
-Left as it is, a target folds its four parameters by its own rules, after we have rounded them.
+Otherwise a target would fold its four parameters by its own rules, after we have rounded them.
 """
 
 import numpy as np
@@ -11,8 +11,10 @@ from npucore.graph.editing import Editor, constant, is_op, operand, sole_reader
 
 
 def fold_batch_norms(editor: Editor) -> None:
+    """Remove each BatchNormalization that has constant parameters."""
     for norm in editor.graph:
-        if (affine := _as_affine(norm)) is None:
+        affine = _as_affine(norm)
+        if affine is None:
             continue
         source = norm.inputs[0]
         assert source is not None
@@ -22,14 +24,19 @@ def fold_batch_norms(editor: Editor) -> None:
         elif source.shape is not None and source.dtype is not None:
             shape = (-1, *[1] * (len(source.shape) - 2))
             gain, offset = (part.reshape(shape).astype(source.dtype.numpy()) for part in affine)
-            _spell_out(editor, norm, gain, offset)
+            name = f"{norm.name}/gain"
+            inputs = [source, editor.add_constant(f"{name}_value", gain)]
+            scaled = editor.make_node("Mul", inputs, name, source.dtype, source.shape)
+            editor.graph.insert_before(norm, scaled)
+            addend = editor.add_constant(f"{norm.name}/offset_value", offset)
+            editor.replace(norm, "Add", [scaled.outputs[0], addend])
 
 
 def _as_affine(norm: ir.Node) -> tuple[Array, Array] | None:
-    """The gain and the offset of each channel."""
+    """Return the gain and the offset of each channel, or None if they are not constant."""
     if not is_op(norm, "BatchNormalization") or norm.attributes.get_int("training_mode"):
         return None
-    parameters = [p.astype(np.float64) for v in norm.inputs[1:] if (p := constant(v)) is not None]
+    parameters = [p.astype(np.float64) for p in map(constant, norm.inputs[1:]) if p is not None]
     if len(parameters) != 4 or len(norm.outputs) != 1:
         return None
     gamma, beta, mean, variance = parameters
@@ -49,23 +56,6 @@ def _fold(editor: Editor, layer: ir.Node, gain: Array, offset: Array) -> bool:
     editor.set_constant(layer, 1, _scale_outputs(layer, weight, gain).astype(weight.dtype))
     editor.set_constant(layer, 2, (bias * gain + offset).astype(weight.dtype))
     return True
-
-
-def _spell_out(editor: Editor, norm: ir.Node, gain: Array, offset: Array) -> None:
-    result, name = norm.outputs[0], str(norm.name)
-    value, nodes = norm.inputs[0], []
-    for op_type, role, content in (("Mul", "gain", gain), ("Add", "offset", offset)):
-        inputs = [value, editor.add_constant(f"{name}/{role}_value", content)]
-        nodes.append(
-            editor.make_node(
-                op_type, inputs, name=f"{name}/{role}", dtype=result.dtype, shape=result.shape
-            )
-        )
-        value = nodes[-1].outputs[0]
-    editor.graph.insert_before(norm, nodes)
-    editor.hand_over(result, nodes[-1].outputs[0])
-    editor.graph.remove(norm, safe=True)
-    nodes[-1].name = name
 
 
 def _scale_outputs(layer: ir.Node, weight: Array, gain: Array) -> Array:

@@ -1,20 +1,20 @@
-"""Takes each cast from uint8 to float through int32. Some NPUs read its input as booleans."""
+"""This rewrite takes each cast from uint8 to float through int32, for targets that need it."""
 
 import onnx_ir as ir
 
 from npucore.graph.editing import Editor, is_op
 
 
-def widen_byte_casts(editor: Editor) -> None:
-    wide = ir.DataType.INT32
+def widen_byte_casts(editor: Editor) -> bool:
+    """Insert the casts to int32, and return True if there were any to insert."""
+    changed = False
     for cast in editor.graph:
-        if not is_op(cast, "Cast") or (source := cast.inputs[0]) is None:
+        source = cast.inputs[0] if is_op(cast, "Cast") else None
+        if source is None or source.dtype != ir.DataType.UINT8:
             continue
-        target = ir.DataType(cast.attributes["to"].as_int())
-        if source.dtype == ir.DataType.UINT8 and target.is_floating_point():
-            name = f"{cast.name}/widen"
-            first = editor.make_node(
-                "Cast", [source], {"to": wide}, name=name, dtype=wide, shape=source.shape
-            )
-            editor.graph.insert_before(cast, first)
-            cast.replace_input_with(0, first.outputs[0])
+        if ir.DataType(cast.attributes["to"].as_int()).is_floating_point():
+            widening = editor.make_cast(source, ir.DataType.INT32, f"{cast.name}/widen")
+            editor.graph.insert_before(cast, widening)
+            cast.replace_input_with(0, widening.outputs[0])
+            changed = True
+    return changed

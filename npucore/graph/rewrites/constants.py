@@ -1,14 +1,15 @@
-"""Computes what does not depend on the input, inlines decided branches, and infers shapes.
+"""This rewrite computes constant nodes, inlines decided branches, and infers shapes.
 
 Each fold can reveal a shape that allows the next, so one sweep does both, node by node.
 """
 
 import math
-from contextlib import suppress
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 from onnx_ir.passes.common import LiftConstantsToInitializersPass, ShapeInferencePass
 
 from npucore.contracts.tensors import Array
@@ -25,6 +26,7 @@ _SHAPE_OPERAND_BYTES = 1024
 
 
 def fold_constants(editor: Editor) -> None:
+    """Replace each node that does not depend on the model's inputs by its result."""
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(editor.model)
     _sweep(editor)
     # Whole-graph inference sees into loops, which node-by-node inference cannot.
@@ -42,12 +44,14 @@ def _has_unknown_shapes(graph: ir.Graph) -> bool:
 def _sweep(editor: Editor) -> bool:
     changed = False
     for node in editor.graph:  # Also visits the nodes that are inserted after the current one.
-        if is_op(node, "If") and (condition := constant(node.inputs[0])) is not None:
+        condition = constant(node.inputs[0]) if is_op(node, "If") else None
+        if condition is not None:
             _inline(editor, node, "then_branch" if condition.item() else "else_branch")
             changed = True
             continue
         _infer_outputs(editor.model, node)
-        if (results := _evaluate(editor.model, node)) is not None:
+        results = _evaluate(editor.model, node)
+        if results is not None:
             _replace_by_constants(editor, node, results)
             changed = True
     return changed
@@ -64,8 +68,7 @@ def _inline(editor: Editor, node: ir.Node, branch_name: str) -> None:
             value.name = editor.fresh(name)
         editor.graph.register_initializer(value)
     for result, output in zip(results, node.outputs, strict=True):
-        name = f"{node.name}/result"
-        inner.append(editor.make_node("Identity", [result], name=name, dtype=None, shape=None))
+        inner.append(editor.make_node("Identity", [result], f"{node.name}/result", None, None))
         inner[-1].outputs[0].type = output.type
         editor.hand_over(output, inner[-1].outputs[0])
     editor.graph.insert_after(node, inner)
@@ -75,31 +78,28 @@ def _inline(editor: Editor, node: ir.Node, branch_name: str) -> None:
 
 
 def _infer_outputs(model: ir.Model, node: ir.Node) -> None:
-    inputs = [value for value in node.inputs if value is not None]
-    if node.domain != "" or subgraphs(node) or any(value.type is None for value in inputs):
+    inputs = {str(value.name): value for value in node.inputs if value is not None}
+    if node.domain != "" or subgraphs(node) or any(v.type is None for v in inputs.values()):
         return
-    inferred = {}
-    # A fault here is either ONNX's own gap, or one that the runtime reports in better words.
-    with suppress(
-        onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError
-    ):
+    small_constants = {
+        name: ir.serde.serialize_tensor(ir.tensor(value.const_value.numpy()))
+        for name, value in inputs.items()
+        if value.const_value is not None and value.const_value.nbytes <= _SHAPE_OPERAND_BYTES
+    }
+    try:
         inferred = onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, model.opset_imports[""]),
             ir.serde.serialize_node(node),
-            {str(value.name): ir.serde.serialize_value(value).type for value in inputs},
-            {
-                str(value.name): ir.serde.serialize_tensor(ir.tensor(value.const_value.numpy()))
-                for value in inputs
-                if value.const_value is not None
-                and value.const_value.nbytes <= _SHAPE_OPERAND_BYTES
-            },
+            {name: ir.serde.serialize_value(value).type for name, value in inputs.items()},
+            small_constants,
         )
+    except (onnx.defs.SchemaError, ValidationError, InferenceError):
+        return  # This is either ONNX's own gap, or a fault that the runtime reports more clearly.
     for value in node.outputs:
         if value.name in inferred and static_shape(value) is None:
-            value.type = (
-                ir.serde.deserialize_type_proto_for_type(inferred[value.name]) or value.type
-            )
-            value.shape = ir.serde.deserialize_type_proto_for_shape(inferred[value.name])
+            found = inferred[value.name]
+            value.type = ir.serde.deserialize_type_proto_for_type(found) or value.type
+            value.shape = ir.serde.deserialize_type_proto_for_shape(found)
 
 
 def _evaluate(model: ir.Model, node: ir.Node) -> list[Array] | None:
@@ -107,7 +107,8 @@ def _evaluate(model: ir.Model, node: ir.Node) -> list[Array] | None:
         return None
     if any(value.is_graph_output() or not value.name for value in node.outputs):
         return None
-    if is_op(node, "Shape", "Size") and (shape := static_shape(node.inputs[0])) is not None:
+    shape = static_shape(node.inputs[0]) if is_op(node, "Shape", "Size") else None
+    if shape is not None:
         kept = shape[node.attributes.get_int("start") : node.attributes.get_int("end")]
         return [np.array(kept if node.op_type == "Shape" else math.prod(shape), np.int64)]
     inputs = {str(value.name): value for value in node.inputs if value is not None}
@@ -134,6 +135,5 @@ def _replace_by_constants(editor: Editor, node: ir.Node, results: list[Array]) -
     for output, result in zip(node.outputs, results, strict=True):
         editor.hand_over(output, editor.add_constant(f"{output.name}/folded", result))
     editor.graph.remove(node, safe=True)
-    for value in inputs:  # Freed now, so that a chain of folds holds one copy of a large weight.
-        if value.is_initializer() and not value.uses() and not value.is_graph_output():
-            del editor.graph.initializers[str(value.name)]
+    # They are freed now, so that a chain of folds holds one copy of a large weight.
+    editor.drop_unread(value for value in inputs if value.is_initializer())

@@ -1,4 +1,4 @@
-"""Turns a float16 model into float32 inside. Its inputs and outputs stay float16."""
+"""This rewrite turns a float16 model into float32 inside. Its inputs and outputs stay float16."""
 
 import onnx_ir as ir
 
@@ -8,7 +8,7 @@ _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
 def widen_float16(editor: Editor) -> bool:
-    """Returns whether there was anything to widen."""
+    """Retype every inner float16 tensor, and return True if there were any."""
     graph = editor.graph
     inputs = [value for value in graph.inputs if value.dtype == _HALF]
     outputs = [v for v in dict.fromkeys(graph.outputs) if v.dtype == _HALF and v not in inputs]
@@ -44,14 +44,11 @@ def _widen_attributes(node: ir.Node) -> None:
     for name, attribute in list(node.attributes.items()):
         if attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == _HALF:
             node.attributes.add(ir.AttrTensor(name, _widened(attribute.value)))
-        elif (name == "dtype" or (name == "to" and is_op(node, "Cast"))) and (
-            attribute.value == _HALF
-        ):
+        elif name == ("to" if is_op(node, "Cast") else "dtype") and attribute.value == _HALF:
             node.attributes.add(ir.AttrInt64(name, _SINGLE))
 
 
 def _cast(editor: Editor, value: ir.Value, to: ir.DataType) -> ir.Node:
-    name = f"{value.name}/cast"
-    node = editor.make_node("Cast", [value], {"to": to}, name=name, dtype=to, shape=value.shape)
+    node = editor.make_cast(value, to, f"{value.name}/cast")
     editor.place_after(value, [node])
     return node

@@ -1,4 +1,4 @@
-"""Brings Gemm to the form of a fully connected layer: x @ weight.T + bias, one bias per output."""
+"""This rewrite gives Gemm the form of a fully connected layer: x @ weight.T + bias."""
 
 import numpy as np
 import onnx_ir as ir
@@ -7,8 +7,10 @@ from npucore.graph.editing import Editor, constant, is_op, operand
 
 
 def standardise_gemms(editor: Editor) -> None:
+    """Rewrite each Gemm that has constant weights."""
     for gemm in editor.graph:
-        if not is_op(gemm, "Gemm") or (weight := constant(gemm.inputs[1])) is None:
+        weight = constant(gemm.inputs[1]) if is_op(gemm, "Gemm") else None
+        if weight is None:
             continue
         alpha = gemm.attributes.get_float("alpha", 1.0)
         is_transposed = gemm.attributes.get_int("transB", 0)
@@ -28,9 +30,7 @@ def _transpose_input(editor: Editor, gemm: ir.Node) -> None:
     assert source is not None
     shape = None if source.shape is None else ir.Shape(list(source.shape)[::-1])
     name = f"{gemm.name}/transpose"
-    transpose = editor.make_node(
-        "Transpose", [source], {"perm": [1, 0]}, name=name, dtype=source.dtype, shape=shape
-    )
+    transpose = editor.make_node("Transpose", [source], name, source.dtype, shape, perm=[1, 0])
     editor.graph.insert_before(gemm, transpose)
     gemm.replace_input_with(0, transpose.outputs[0])
     del gemm.attributes["transA"]
@@ -41,7 +41,8 @@ def _standardise_bias(editor: Editor, gemm: ir.Node, outputs: int) -> None:
         gemm.attributes.pop("beta", None)
         return
     beta = gemm.attributes.get_float("beta", 1.0)
-    if (bias := constant(gemm.inputs[2])) is not None:
+    bias = constant(gemm.inputs[2])
+    if bias is not None:
         gemm.attributes.pop("beta", None)
         bias = np.asarray(bias * beta, bias.dtype)
         if bias.ndim < 2 or len(bias) == 1:
@@ -51,14 +52,5 @@ def _standardise_bias(editor: Editor, gemm: ir.Node, outputs: int) -> None:
     elif beta != 1:
         return
     # A bias that differs between rows, or is computed, is an addition of its own.
-    result = gemm.outputs[0]
-    add = editor.make_node(
-        "Add",
-        [result, gemm.inputs[2]],
-        name=f"{gemm.name}/bias",
-        dtype=result.dtype,
-        shape=result.shape,
-    )
+    editor.append(gemm, "Add", gemm.inputs[2], f"{gemm.name}/bias")
     gemm.resize_inputs(2)
-    editor.graph.insert_after(gemm, add)
-    editor.hand_over(result, add.outputs[0], sparing=add)

@@ -1,4 +1,4 @@
-"""Fixes every input to one static shape. NPU compilers leave dynamic graphs to the CPU."""
+"""This rewrite fixes the shape of every input. NPU compilers leave dynamic graphs to the CPU."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from npucore.graph.files import describe, true_inputs
 
 
 def fix_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> list[str]:
-    """Returns a note for each batch axis that took the default."""
+    """Give each input a static shape, and return a note for each batch axis that was set to 1."""
     inputs = {str(value.name): value for value in true_inputs(model)}
     for name in shapes:
         if name not in inputs:
@@ -51,7 +51,7 @@ def _bind(value: ir.Value, shape: Sequence[int], symbols: dict[str, int]) -> Non
 
 
 def _resolved(value: ir.Value, symbols: Mapping[str, int]) -> list[int | None]:
-    """The shape, with the axes that share a name with a fixed axis filled in."""
+    """Return the value's shape, with each axis that shares its name with a fixed one filled in."""
     return [
         symbols.get(dim.value or "") if isinstance(dim, ir.SymbolicDim) else size
         for dim, size in zip(value.shape or (), describe(value).shape, strict=True)
@@ -59,7 +59,7 @@ def _resolved(value: ir.Value, symbols: Mapping[str, int]) -> list[int | None]:
 
 
 def _forget_stale_shapes(model: ir.Model) -> None:
-    """Exporters leave the shapes of their example input behind, and -1 for dynamic axes."""
+    """Clear the inner shapes, which exporters leave from their example input or set to -1."""
     for node in model.graph:
         for value in node.outputs:
             if node.domain == "":

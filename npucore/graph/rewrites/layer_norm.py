@@ -1,4 +1,4 @@
-"""Joins a spelled-out LayerNormalization into one node. Its squares would not survive rounding."""
+"""This rewrite joins a decomposed LayerNormalization, whose squares would not survive rounding."""
 
 import numpy as np
 import onnx_ir as ir
@@ -10,30 +10,28 @@ OPSET = 17
 
 
 def has_layer_norms(graph: ir.Graph) -> bool:
+    """Return True if the graph has a decomposed LayerNormalization."""
     return any(map(_match, graph))
 
 
 def fuse_layer_norms(editor: Editor) -> None:
+    """Replace each decomposed LayerNormalization. The model must be at `OPSET` or later."""
     for last in editor.graph:
-        if (found := _match(last)) is None:
+        found = _match(last)
+        if found is None:
             continue
         x, axis, epsilon = found
-        shape, name, inputs = (static_shape(x) or ())[axis:], last.name, [x]
-        for op_type, role, content in (
-            ("Mul", "gain", np.ones(shape)),
-            ("Add", "bias", np.zeros(shape)),
-        ):
+        shape = (static_shape(x) or ())[axis:]
+        name, inputs = last.name, [x]
+        for op_type, role, neutral in (("Mul", "gain", 1), ("Add", "bias", 0)):
+            content = np.full(shape, neutral)
             follower = sole_reader(last.outputs[0])
             parts = with_constant(follower, op_type)
-            if (
-                follower
-                and parts
-                and _spans(parts[1].shape, shape)
-                and follower.outputs[0].shape == x.shape
-            ):
+            keeps_shape = follower is not None and follower.outputs[0].shape == x.shape
+            if follower and parts and keeps_shape and _spans(parts[1].shape, shape):
                 last, content = follower, parts[1].reshape(shape)
             inputs.append(editor.add_constant(f"{name}/{role}", content.astype(np.float32)))
-        editor.replace(last, "LayerNormalization", inputs, {"axis": axis, "epsilon": epsilon})
+        editor.replace(last, "LayerNormalization", inputs, axis=axis, epsilon=epsilon)
 
 
 def _spans(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
@@ -41,10 +39,9 @@ def _spans(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
 
 
 def _match(node: ir.Node) -> tuple[ir.Value, int, float] | None:
-    """(x - mean) / sqrt(variance + epsilon). Returns x, the first axis, and epsilon."""
-    if not is_op(node, "Div") or (root := made_by(node.inputs[1], "Sqrt")) is None:
-        return None
-    shifted = with_constant(made_by(root.inputs[0], "Add"), "Add")
+    """Match (x - mean) / sqrt(variance + epsilon). Return x, the first axis and epsilon."""
+    root = made_by(node.inputs[1], "Sqrt") if is_op(node, "Div") else None
+    shifted = with_constant(made_by(root.inputs[0], "Add"), "Add") if root else None
     if shifted is None or shifted[1].size != 1:
         return None
     variance = made_by(shifted[0], "ReduceMean")
@@ -62,14 +59,14 @@ def _match(node: ir.Node) -> tuple[ir.Value, int, float] | None:
 def _centred(value: ir.Value | None) -> tuple[ir.Value, int] | None:
     difference = made_by(value, "Sub")
     mean = made_by(difference.inputs[1], "ReduceMean") if difference else None
-    if difference is None or mean is None or (x := difference.inputs[0]) is not mean.inputs[0]:
+    if difference is None or mean is None or difference.inputs[0] is not mean.inputs[0]:
         return None
-    axis = _first_axis(mean)
+    x, axis = mean.inputs[0], _first_axis(mean)
     return (x, axis) if x is not None and axis and x.dtype == ir.DataType.FLOAT else None
 
 
 def _first_axis(mean: ir.Node) -> int | None:
-    """Counted from the end, if the mean is over all the last axes."""
+    """Return the first axis, counted from the end, if the mean is over all the last axes."""
     rank, given = len(static_shape(mean.inputs[0]) or ()), constant(operand(mean, 1))
     axes = mean.attributes.get_ints("axes", ()) if given is None else given.tolist()
     if not rank or not mean.attributes.get_int("keepdims", 1):

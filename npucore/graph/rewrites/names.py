@@ -1,4 +1,4 @@
-"""Gives every node a name of its own. ONNX Runtime refuses a model whose node names clash."""
+"""This rewrite gives every node a unique name. ONNX Runtime refuses a model whose names clash."""
 
 import onnx_ir as ir
 
@@ -6,7 +6,7 @@ from npucore.graph.editing import Editor
 
 
 def repair_node_names(model: ir.Model) -> int:
-    """Name the unnamed `<operator>_<position>`, and number repeats. Returns how many repeated."""
+    """Name unnamed nodes `<operator>_<position>`, number repeats, and return how many repeated."""
     editor = Editor(model)
     seen: set[str] = set()
     repeats = 0

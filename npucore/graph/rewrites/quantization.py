@@ -1,4 +1,4 @@
-"""Takes a QDQ model apart into a float model and its encodings, so any target can have both."""
+"""This rewrite takes a QDQ model apart into a float model and encodings, which suit any target."""
 
 import numpy as np
 import onnx_ir as ir
@@ -9,16 +9,21 @@ from npucore.graph.editing import Editor, constant, is_op, operand
 
 
 def lift_encodings(editor: Editor) -> Imported | None:
-    """Conversions at the model's boundary and ranges chosen at run time stay as they are."""
+    """Remove the QuantizeLinear and DequantizeLinear nodes, and return their encodings.
+
+    Conversions at the model's boundary, and ranges that are chosen at run time, stay as they are.
+    """
     encodings: dict[ir.Value, Encoding] = {}
     for node in editor.graph:
-        if not is_op(node, "DequantizeLinear") or (integers := node.inputs[0]) is None:
+        integers = node.inputs[0] if is_op(node, "DequantizeLinear") else None
+        if integers is None:
             continue
         quantize = integers.producer()
         if quantize is not None and not is_op(quantize, "QuantizeLinear"):
             continue
         source = integers if quantize is None else quantize.inputs[0]
-        if source is None or (encoding := _encoding_of(node)) is None:
+        encoding = _encoding_of(node)
+        if source is None or encoding is None:
             continue
         if source.const_value is not None:
             value = editor.add_constant(str(source.name), _real_values(source, encoding, quantize))
@@ -28,9 +33,10 @@ def lift_encodings(editor: Editor) -> Imported | None:
             continue
         # A second pair on one tensor is a change of width, which the planner makes again.
         encodings.setdefault(value, encoding)
-        _bypass(editor, node, value)
-        if quantize is not None and not integers.uses() and not integers.is_graph_output():
-            editor.graph.remove(quantize, safe=True)
+        if not editor.bypass(node, value):
+            editor.replace(node, "Identity", [value])
+        elif quantize is not None:
+            editor.drop_unread([integers])
     editor.drop_unused_constants()
     named = {str(value.name): encoding for value, encoding in encodings.items()}
     return Imported(encodings=named, is_complete=True) if named else None
@@ -64,18 +70,3 @@ def _real_values(stored: ir.Value, encoding: Encoding, quantize: ir.Node | None)
     shape = [-1 if axis == encoding.axis else 1 for axis in range(content.ndim)]
     steps = content.astype(np.int64) - np.reshape(encoding.zero_point, shape)
     return np.asarray(steps * np.reshape(encoding.scale, shape), np.float32)
-
-
-def _bypass(editor: Editor, node: ir.Node, value: ir.Value) -> None:
-    result = node.outputs[0]
-    if not result.is_graph_output():
-        result.replace_all_uses_with(value)
-    elif value.producer() is not None and not value.is_graph_output():
-        editor.hand_over(result, value)
-    else:
-        copy = editor.make_node(
-            "Identity", [value], name=f"{node.name}/copy", dtype=result.dtype, shape=result.shape
-        )
-        editor.graph.insert_before(node, copy)
-        editor.hand_over(result, copy.outputs[0])
-    editor.graph.remove(node, safe=True)

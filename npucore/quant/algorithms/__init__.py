@@ -1,10 +1,4 @@
-"""The choices for `quantization.algorithms`. Each module's `NEEDS` names the passes it reads."""
+"""This package has the choices for `quantization.algorithms`."""
 
-from npucore.quant.algorithms import adaptive_rounding, bias_correction, equalization, rotation
-
-NEEDS = {
-    "rotation": rotation.NEEDS,
-    "cle": equalization.NEEDS,
-    "adaptive_rounding": adaptive_rounding.NEEDS,
-    "bias_correction": bias_correction.NEEDS,
-}
+NEED_MOMENTS = frozenset({"cle", "adaptive_rounding", "bias_correction"})
+"""The algorithms that read each layer's input moments, which cost a second pass over the data."""

@@ -1,4 +1,4 @@
-"""Rounds a layer's weights one column at a time, and makes up for each in the columns to come.
+"""This algorithm rounds weights a column at a time, and cancels each error in later columns.
 
 Inputs that move together let one weight cancel the error of another. The idea is that of GPTQ
 (Frantar et al., 2022), and it needs only the second moments H of the layer's patches.
@@ -8,8 +8,6 @@ import numpy as np
 
 from npucore.contracts.plan import LayerMoments
 from npucore.contracts.tensors import Array
-
-NEEDS = frozenset({"moments"})
 
 _BATCH = 32
 
@@ -22,7 +20,7 @@ def round_adaptively(
     *,
     has_bias: bool,
 ) -> Array:
-    """From weights in units of their scales, as [groups, outputs, patch], to whole numbers."""
+    """Round `steps`, which are the weights over their scales as [groups, outputs, patch]."""
     groups, blocks, block = moments.covariance.shape[:3]
     rounded = np.empty(steps.shape, np.float32)
     for index in range(blocks):
@@ -45,8 +43,11 @@ def round_adaptively(
 
 
 def _in_turn(columns: Array, second: Array, limits: tuple[float, float]) -> Array:
-    """With H = U U' and U upper triangular, the error is the sum of squares of U' (w - q). Each
-    of its terms has one new column, and that is chosen to make the term small."""
+    """Round the columns in order, in place.
+
+    With H = U U' and U upper triangular, the error is the sum of squares of U' (w - q). Each of its
+    terms has one new column, which is chosen to make the term small.
+    """
     upper = np.linalg.cholesky(second[:, ::-1, ::-1])[:, ::-1, ::-1]
     pulls = (upper / np.einsum("gii->gi", upper)[:, None]).swapaxes(1, 2).astype(np.float32, "C")
     errors = np.zeros_like(columns)
@@ -54,9 +55,7 @@ def _in_turn(columns: Array, second: Array, limits: tuple[float, float]) -> Arra
         stop = min(start + _BATCH, columns.shape[1])
         wanted = columns[:, start:stop] + pulls[:, start:stop, :start] @ errors[:, :start]
         for at in range(start, stop):
-            target = (
-                wanted[:, at - start] + (pulls[:, at, None, start:at] @ errors[:, start:at])[:, 0]
-            )
-            whole = np.rint(target).clip(*limits)
+            correction = (pulls[:, at, None, start:at] @ errors[:, start:at])[:, 0]
+            whole = np.rint(wanted[:, at - start] + correction).clip(*limits)
             errors[:, at], columns[:, at] = columns[:, at] - whole, whole
     return columns

@@ -1,12 +1,13 @@
-"""Spreads a transformer's outlier channels over all channels. The float result stays the same.
+"""This algorithm spreads a transformer's outlier channels over all channels.
 
-A few channels of the residual stream can be a hundred times the rest, and then own its grid. No
-scale undoes that, since LayerNormalization mixes channels. But it commutes with any rotation that
-keeps their mean, so the stream is rotated, and the layers around it rotate in and out. Where no
-layer is at hand, as in a residual that starts at a LayerNormalization, one is added.
+A few channels of the residual stream can be a hundred times the rest, and then set its range alone.
+No scale undoes that, since LayerNormalization mixes channels. But it commutes with any rotation
+that keeps their mean, so the stream is rotated, and the layers around it rotate in and out. Where
+no layer is at hand, as in a residual that starts at a LayerNormalization, one is added. The float
+result stays the same.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -18,22 +19,21 @@ from npucore.graph.editing import Editor, constant, is_op, operand, sole_reader,
 from npucore.graph.tape import Tape
 from npucore.quant.layers import Layer
 
-NEEDS = frozenset({"statistics"})
-
-_OUTLIER = 5.0  # The widest channel, over the median one.
+_OUTLIER = 5.0  # The widest channel must be this many times the median one.
 _WIDTHS = range(32, 8193)
 
 
 def rotate_outliers(
     editor: Editor, statistics: Mapping[str, TensorStatistics]
 ) -> dict[str, str] | None:
-    """Returns each added node with the node that it serves, or None if there are no outliers."""
+    """Rotate the streams. Return the node that each new node serves, or None without outliers."""
     rotator, visited = _Rotator(editor), set[ir.Value]()
     streams = []
     for norm in filter(_is_norm, editor.graph):
-        if (source := norm.inputs[0]) and source not in visited:
-            streams.append(stream := _stream_of(source))
-            visited.update(stream)
+        source = norm.inputs[0]
+        if source and source not in visited:
+            streams.append(_stream_of(source))
+            visited.update(streams[-1])
     widths = {_width(v) for v in visited if _has_outliers(statistics.get(str(v.name)))}
     # A neighbour that stayed as it is would cost as many layers as one that is rotated too.
     for stream in streams:
@@ -60,13 +60,12 @@ def _is_norm(node: ir.Node) -> bool:
         return False
     shape, parameters = static_shape(node.inputs[0]) or (), [v for v in node.inputs[1:] if v]
     is_plain = all(v.const_value is not None and static_shape(v) == shape[-1:] for v in parameters)
-    return (
-        len(shape) > 1 and is_plain and node.attributes.get_int("axis", -1) in {-1, len(shape) - 1}
-    )
+    is_over_last_axis = node.attributes.get_int("axis", -1) in {-1, len(shape) - 1}
+    return len(shape) > 1 and is_plain and is_over_last_axis
 
 
 def _carried(node: ir.Node) -> list[ir.Value]:
-    """The inputs whose rotation just rotates the node's output."""
+    """Return the inputs whose rotation simply rotates the node's output."""
     inputs = [value for value in node.inputs if value is not None]
     if is_op(node, "Reshape", "Squeeze", "Unsqueeze"):
         inputs = inputs[:1]
@@ -77,7 +76,7 @@ def _carried(node: ir.Node) -> list[ir.Value]:
 
 
 def _stream_of(start: ir.Value) -> list[ir.Value]:
-    """The results of the additions that are tied to `start`, and what lies between them."""
+    """Return the results of the additions that are tied to `start`, and what lies between."""
 
     def is_inner(value: ir.Value) -> bool:
         node = value.producer()
@@ -87,7 +86,8 @@ def _stream_of(start: ir.Value) -> list[ir.Value]:
     found, waiting = dict[ir.Value, None](), [start]
     while waiting:
         value = waiting.pop()
-        if value not in found and (node := value.producer()) and is_inner(value):
+        node = value.producer()
+        if value not in found and node and is_inner(value):
             found[value] = None
             waiting += _carried(node) + [n.outputs[0] for n in value.consumers() if _carried(n)]
     return list(found)
@@ -95,22 +95,21 @@ def _stream_of(start: ir.Value) -> list[ir.Value]:
 
 @cache
 def _rotation(width: int) -> Array:
-    """A Hartley transform, whose entries are all small, reflected so that it keeps the mean."""
+    """Return a Hartley transform, whose entries are all small, reflected to keep the mean."""
     angles = 2 * np.pi * (np.outer(range(width), range(width)) % width) / width
     signs = np.random.default_rng(0).choice([-1, 1], (width, 1))
     spread = signs * (np.cos(angles) + np.sin(angles)) / np.sqrt(width)
     normal = spread.sum(0) - 1
-    return np.asarray(
-        spread - np.outer(spread @ normal, 2 * normal / (normal @ normal)), np.float32
-    )
+    reflected = spread - np.outer(spread @ normal, 2 * normal / (normal @ normal))
+    return np.asarray(reflected, np.float32)
 
 
 class _Rotator:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         self._inner: set[ir.Node] = set()
-        self._owed: dict[ir.Value, tuple[Array, Array]] = {}
-        """The true value of each of these is value @ matrix + offset."""
+        self._inverses: dict[ir.Value, tuple[Array, Array]] = {}
+        """The matrix and offset of each rotated value. The original is value @ matrix + offset."""
         self.added: dict[str, str] = {}
 
     def rotate_in(self, stream: list[ir.Value]) -> None:
@@ -119,7 +118,7 @@ class _Rotator:
             node = value.producer()
             assert node is not None
             self._inner.add(node)
-            self._owed[value] = turn.T, np.zeros(len(turn), np.float32)
+            self._inverses[value] = turn.T, np.zeros(len(turn), np.float32)
             for index, source in enumerate(_carried(node)):
                 if source not in members:
                     self._enter(node, index, source, turn)
@@ -127,21 +126,22 @@ class _Rotator:
                 gain, bias = constant(norm.inputs[1]), constant(operand(norm, 2))
                 assert gain is not None
                 self._inner.add(norm)
-                self._owed[norm.outputs[0]] = turn.T * gain, 0 * gain if bias is None else bias
+                self._inverses[norm.outputs[0]] = turn.T * gain, 0 * gain if bias is None else bias
                 self._editor.set_constant(norm, 1, np.ones_like(gain))
                 self._editor.set_constant(norm, 2, np.zeros_like(gain))
 
     def rotate_out(self) -> None:
-        while self._owed:
-            value, (matrix, offset) = self._owed.popitem()
+        while self._inverses:
+            value, (matrix, offset) = self._inverses.popitem()
             others = []
             for node, index in value.uses():
                 if node in self._inner:
                     continue
+                layer = _dense(node)
                 if len(_carried(node)) == 1:
-                    self._owed[node.outputs[0]] = matrix, offset
-                elif (layer := _dense(node)) and (node.op_type == "Gemm" or not offset.any()):
-                    weights = layer.as_matrices(layer.weight)[0]
+                    self._inverses[node.outputs[0]] = matrix, offset
+                elif layer and (node.op_type == "Gemm" or not offset.any()):
+                    weights = layer.matrices[0]
                     self._set(layer, weights @ matrix.T, self._bias(layer) + weights @ offset)
                 else:
                     others.append((node, index))
@@ -161,16 +161,18 @@ class _Rotator:
             node.replace_input_with(index, value)
 
     def _enter(self, node: ir.Node, index: int, source: ir.Value, turn: Array) -> None:
-        if (content := constant(source)) is not None:
+        """Rotate an input of the stream: in its constant, its layer, its table or a new layer."""
+        content = constant(source)
+        if content is not None:
             self._editor.set_constant(node, index, content @ turn)
             return
-        maker = next((n for n in _private_makers(source) if len(_carried(n)) != 1), None)
-        table = constant(maker.inputs[0]) if maker and is_op(maker, "Gather") else None
-        if maker and (layer := _dense(maker)):
-            self._set(layer, turn.T @ layer.as_matrices(layer.weight)[0], self._bias(layer) @ turn)
-        elif (
-            maker and table is not None and table.ndim == 2 and not maker.attributes.get_int("axis")
-        ):
+        maker = _private_producer(source)
+        layer = _dense(maker) if maker else None
+        is_lookup = maker and is_op(maker, "Gather") and not maker.attributes.get_int("axis")
+        table = constant(maker.inputs[0]) if maker and is_lookup else None
+        if layer:
+            self._set(layer, turn.T @ layer.matrices[0], self._bias(layer) @ turn)
+        elif maker and table is not None and table.ndim == 2:
             self._editor.set_constant(maker, 0, table @ turn)
         else:
             nodes = self._new_layer(node, source, turn, np.zeros(len(turn), np.float32))
@@ -179,9 +181,8 @@ class _Rotator:
 
     def _new_layer(
         self, served: ir.Node, value: ir.Value, matrix: Array, offset: Array
-    ) -> list[ir.Node]:
-        tape, shape = Tape(self._editor), static_shape(value) or ()
-        tape.scope = f"{served.name}/rotation"
+    ) -> Sequence[ir.Node]:
+        tape, shape = Tape(self._editor, f"{served.name}/rotation"), static_shape(value) or ()
         rows = tape("Reshape", value, [-1, len(matrix)])
         turned = tape("Gemm", rows, np.ascontiguousarray(matrix.T), offset, transB=1)
         result = tape("Reshape", turned, [-1, *shape[1:]])
@@ -193,9 +194,7 @@ class _Rotator:
 
     def _bias(self, layer: Layer) -> Array:
         bias = constant(operand(layer.node, 2))
-        return (
-            np.zeros(layer.as_matrices(layer.weight).shape[1], np.float32) if bias is None else bias
-        )
+        return np.zeros(layer.matrices.shape[1], np.float32) if bias is None else bias
 
     def _set(self, layer: Layer, weights: Array, bias: Array) -> None:
         self._editor.set_constant(layer.node, 1, layer.as_weight(weights[None]))
@@ -208,8 +207,7 @@ def _dense(node: ir.Node) -> Layer | None:
     return Layer.of(node) if is_op(node, "Gemm", "MatMul") and has_plain_bias else None
 
 
-def _private_makers(value: ir.Value | None) -> Iterator[ir.Node]:
-    """The nodes behind `value`, for as long as nothing else reads them."""
-    while value is not None and sole_reader(value) and (node := value.producer()):
-        yield node
-        value = node.inputs[0] if node.inputs else None
+def _private_producer(value: ir.Value | None) -> ir.Node | None:
+    """Return the node that computes `value`, past any reshapes, if nothing else reads it."""
+    node = value.producer() if value and sole_reader(value) else None
+    return _private_producer(node.inputs[0]) if node and len(_carried(node)) == 1 else node

@@ -1,4 +1,4 @@
-"""The core's choices for `quantization.method`."""
+"""This package has npucore's choices for `quantization.method`."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The range whose grid keeps the most of the distribution, by Kullback-Leibler divergence."""
+"""This method keeps the most of a tensor's distribution, by Kullback-Leibler divergence."""
 
 import numpy as np
 
@@ -12,8 +12,9 @@ _MOST_CLIPPED = 1e-4
 
 
 def activation_range(statistics: TensorStatistics, bits: int) -> tuple[float, float]:
+    """Return the range with the least divergence, among those that clip almost nothing."""
     low, high = min(statistics.low, 0), max(statistics.high, 0)
-    # Zeros are exact on any grid, and their spike would outweigh all else.
+    # Zeros are exact in any encoding, and their spike would outweigh all else.
     counts = np.where(np.abs(BIN_CENTRES) > 1e-7, statistics.counts, 0)
     if bits > 8 or not counts.any() or low == high:
         return statistics.low, statistics.high
@@ -27,10 +28,9 @@ def activation_range(statistics: TensorStatistics, bits: int) -> tuple[float, fl
         start, stop = np.searchsorted(edges, [-limit, limit]).clip(0, _FINE_BINS)
         if 1 - shares[start:stop].sum() > _MOST_CLIPPED:
             break
-        best = min(
-            best, (_divergence(shares, start, stop, 2**bits), *edges[[start, stop]].tolist())
-        )
-    return float(best[1]), float(best[2])
+        divergence = _divergence(shares, start, stop, 2**bits)
+        best = min(best, (divergence, float(edges[start]), float(edges[stop])))
+    return best[1], best[2]
 
 
 def _divergence(shares: Array, start: int, stop: int, levels: int) -> float:

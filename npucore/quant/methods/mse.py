@@ -1,4 +1,4 @@
-"""The range whose rounding and clipping together have the least squared error."""
+"""This method picks the range whose rounding and clipping have the least squared error."""
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _CLIPPING_WEIGHT = 4.0
 
 
 def activation_range(statistics: TensorStatistics, bits: int) -> tuple[float, float]:
+    """Return the range with the least error on the tensor's histogram."""
     if bits > 8:  # What 16 bits would clip is rarer than the histogram can tell.
         return statistics.low, statistics.high
     values, counts = statistics.histogram
@@ -22,7 +23,7 @@ def activation_range(statistics: TensorStatistics, bits: int) -> tuple[float, fl
     below = (lows[:, None] - values).clip(0) ** 2 @ counts
     above = (values - highs[:, None]).clip(0) ** 2 @ counts
     steps = (highs - lows[:, None]) / (2**bits - 1)
-    # Zero is on the grid. For the rest, a bin may be wider than a step, so the mean error counts.
+    # Zero is exact. For the rest, a bin may be wider than a step, so the mean error counts.
     rounded = counts[np.abs(values) > 1e-7].sum()
     errors = _CLIPPING_WEIGHT * (below[:, None] + above) + rounded * steps**2 / 12
     low, high = np.unravel_index(errors.argmin(), errors.shape)
@@ -30,7 +31,7 @@ def activation_range(statistics: TensorStatistics, bits: int) -> tuple[float, fl
 
 
 def weight_scale(rows: Array, bits: int) -> Array:
-    """At 8 bits, clipping the largest weights costs more than finer steps gain."""
+    """Return each row's scale. At 8 bits nothing is clipped, as that costs more than it gains."""
     peak, top = peak_scale(rows, bits), 1 << (bits - 1)
     if bits >= 8:
         return peak

@@ -1,4 +1,4 @@
-"""Leaves out a fixed share of the values at each end."""
+"""This method clips a fixed share of the values at each end."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ _TAIL = 1e-5
 
 
 def activation_range(statistics: TensorStatistics, bits: int) -> tuple[float, float]:
+    """Return the range that holds all but that share."""
     values, counts = statistics.histogram
     shares = np.cumsum(counts) / counts.sum()
     low, high = np.searchsorted(shares, [_TAIL, 1 - _TAIL])

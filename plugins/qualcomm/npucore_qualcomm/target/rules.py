@@ -1,22 +1,37 @@
-"""The arithmetic of each Qualcomm runtime, for the core's quantizer."""
+"""This module describes the arithmetic of each Qualcomm runtime to the core's quantizer."""
 
 from dataclasses import replace
 
 from npucore.sdk import Precision, TargetRules
 from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of
 
-_INTEGER: frozenset[Precision] = frozenset(
-    {Precision.W8A16, Precision.W8A8, Precision.W4A16, Precision.W4A8}
-)
+_INTEGER = frozenset({Precision.W8A16, Precision.W8A8, Precision.W4A16, Precision.W4A8})
+_FLOAT = frozenset({Precision.FP32, Precision.FP16})
+_METHODS = ("tf", "enhanced", "adjusted", "symmetric", "sqnr", "entropy", "mse", "percentile")
 
-_HTP = TargetRules(
+# These limits were found on HTP. The other runtimes keep to them too, which costs them little.
+_COMMON = TargetRules(
+    # HTP's 16-bit rescaling wraps around on a channel whose scale is far below the largest.
+    least_channel_scale_ratio=2.0**-14,
+    # HTP drops a Relu that has nothing left to clip, and then the rounding around it too.
+    clip_input_margin=1 / 16,
+    # HTP takes a 4-bit convolution only with a scale for each channel.
+    per_tensor_4bit_convs=False,
+    # HTP reads the input of a Cast from uint8 to float as booleans.
+    casts_uint8_via_int32=True,
+    vendor_methods=_METHODS,
+    vendor_algorithms=("cle", "bc", "bias_correction"),
+)
+_HTP = replace(
+    _COMMON,
     precisions=_INTEGER,
     float32_runs_as_float16=True,
-    # The library would impose both of these anyway, and our emulator could not know.
+    # The library imposes both of these. They are in the plan so that the emulator has them too.
     narrow_inputs=frozenset({("MatMul", 1)}),
     pinned={("Sigmoid", 16): (2.0**-16, 0), ("Tanh", 16): (2.0**-15, 32768)},
 )
-_LEGACY_DSP = TargetRules(
+_LEGACY_DSP = replace(
+    _COMMON,
     precisions=frozenset({Precision.W8A8}),
     signed_weights=False,
     per_channel_ops=frozenset(),
@@ -26,28 +41,15 @@ _RULES = {
     "htp": _HTP,
     "dsp": _LEGACY_DSP,
     "aip": _LEGACY_DSP,
-    "gpu": TargetRules(precisions=frozenset({Precision.FP32, Precision.FP16})),
-    "cpu": TargetRules(precisions=frozenset({Precision.FP32})),
+    "gpu": replace(_COMMON, precisions=_FLOAT),
+    "cpu": replace(_COMMON, precisions=frozenset({Precision.FP32})),
 }
 
 
 def rules_of(row: QualcommRow, *, wants_samples: bool) -> TargetRules:
+    """Return the rules for the row's runtime, chip and operator packages."""
     rules = _RULES[runtime_of(row)]
     if rules is _HTP and soc_of(row).fp16:
-        rules = replace(rules, precisions=_INTEGER | {Precision.FP32, Precision.FP16})
-    return replace(
-        rules,
-        custom_ops=frozenset(op for package in row.options.op_packages for op in package.operators),
-        vendor_methods=(
-            "tf",
-            "enhanced",
-            "adjusted",
-            "symmetric",
-            "sqnr",
-            "entropy",
-            "mse",
-            "percentile",
-        ),
-        vendor_algorithms=("cle", "bc", "bias_correction"),
-        wants_samples=wants_samples,
-    )
+        rules = replace(rules, precisions=_INTEGER | _FLOAT)
+    custom_ops = frozenset(op for package in row.options.op_packages for op in package.operators)
+    return replace(rules, custom_ops=custom_ops, wants_samples=wants_samples)
