@@ -105,7 +105,7 @@ class Builder:
         encodings = self._row.recipe.encodings
         if encodings is None:
             return self._project.model
-        from npucore.quant.aimet import read_aimet
+        from npucore.quant.aimet_reader import read_aimet
 
         return self._project.model.model_copy(update={"imported": read_aimet(encodings)})
 

@@ -24,7 +24,7 @@ def fuse_into(
     from npucore.graph.editing import Editor
     from npucore.graph.files import save_model
     from npucore.graph.legalise import legalise
-    from npucore.quant.encodings import write_encodings
+    from npucore.quant.aimet_writer import write_encodings
     from npucore.quant.float16 import simulate_float16
     from npucore.quant.operands import computes_on_floats
 

@@ -20,7 +20,7 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.dataset import Dataset, open_dataset
 from npucore.data.feed import Feed
-from npucore.data.made_up import made_up_sample
+from npucore.data.synthetic import made_up_sample
 from npucore.discovery.registry import code_digest
 from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
 from npucore.host.cache import Cache

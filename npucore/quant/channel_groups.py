@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npucore.graph.editing import constant, is_op, operand, sole_reader, static_shape
 from npucore.quant.layers import Layer
 from npucore.quant.operands import clipping_bounds, data_inputs
-from npucore.quant.subject import Subject
+from npucore.quant.state import Subject
 
 _POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 

@@ -14,12 +14,12 @@ from npucore.contracts.stages import Calibration
 from npucore.graph.editing import Editor
 from npucore.graph.files import load_model, save_model
 from npucore.graph.opsets import at_opset
-from npucore.quant.adoption import PlanInputs, apply_imported
+from npucore.quant.aimet_writer import write_encodings
 from npucore.quant.algorithms import NEED_MOMENTS
 from npucore.quant.algorithms.equalization import equalize
 from npucore.quant.algorithms.rotation import rotate_outliers
-from npucore.quant.encodings import write_encodings
 from npucore.quant.float16 import simulate_float16, write_float16
+from npucore.quant.imported import PlanInputs, apply_imported
 from npucore.quant.joins import widen_joins
 from npucore.quant.masks import shrink_masks
 from npucore.quant.methods import METHODS
@@ -29,7 +29,7 @@ from npucore.quant.precisions import assign_precisions
 from npucore.quant.qdq import required_opset, write_qdq
 from npucore.quant.ranges import Ranges, choose_ranges
 from npucore.quant.refinement import add_missing_biases, refine_layers
-from npucore.quant.subject import Subject
+from npucore.quant.state import Subject
 
 
 class Engine:

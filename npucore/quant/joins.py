@@ -8,7 +8,7 @@ from npucore.contracts.precision import Precision
 from npucore.graph.editing import is_op
 from npucore.quant.operands import data_inputs
 from npucore.quant.ranges import Ranges
-from npucore.quant.subject import Subject
+from npucore.quant.state import Subject
 
 _WIDER = {Precision.W8A8: Precision.W8A16, Precision.W4A8: Precision.W4A16}
 # An eighth of an 8-bit range still gives 30 dB. Inside the model, later sums hide more.

@@ -8,7 +8,7 @@ from npucore.contracts.plan import Encoding, Plan, RangeMethod
 from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import constant, is_op, operand, sole_reader
-from npucore.quant import grids
+from npucore.quant import affine
 from npucore.quant.operands import (
     LAYERS,
     bias_of,
@@ -19,7 +19,7 @@ from npucore.quant.operands import (
     weight_of,
 )
 from npucore.quant.ranges import Ranges
-from npucore.quant.subject import Subject
+from npucore.quant.state import Subject
 
 
 def separate_shared_constants(subject: Subject) -> None:
@@ -113,20 +113,20 @@ class _Planner:
             elif value is weight:
                 encoding = self._for_weight(node, content, precision.weight_bits, inputs[0])
             elif value is bias:
-                encoding = grids.for_bias(inputs[0], inputs[1])
+                encoding = affine.for_bias(inputs[0], inputs[1])
             elif is_op(node, "Min") and index and 0 in inputs:
                 encoding = inputs[0]  # A limit beyond the range of what it limits changes nothing.
             else:
-                encoding = grids.for_constant(content, bits)
+                encoding = affine.for_constant(content, bits)
             inputs[index] = self.constants[str(value.name)] = encoding
         if self._rules.integer_layers is None and not self._fuse_activation(node, bits):
             for value in float_outputs(node):
                 self.activations[str(value.name)] = self._written(node, value, inputs.get(0), bits)
 
     def _for_weight(self, node: ir.Node, weight: Array, bits: int, data: Encoding) -> Encoding:
-        least = grids.least_weight_scale(constant(bias_of(node)), data)
+        least = affine.least_weight_scale(constant(bias_of(node)), data)
         if not (is_op(node, *LAYERS) and self._rules.signed_weights):
-            return grids.unsigned_weight(weight, least, self._rules.least_range)
+            return affine.unsigned_weight(weight, least, self._rules.least_range)
         axis = scale_axis(node, self._subject.recipe, self._rules)
         # A depthwise kernel is too few weights to hide 4-bit errors among, or to save much.
         is_depthwise = node.attributes.get_int("group", 1) > 1 and weight.shape[1] == 1
@@ -134,13 +134,15 @@ class _Planner:
         if is_depthwise or (is_per_tensor_conv and not self._rules.per_tensor_4bit_convs):
             bits = 8
         ratio = self._rules.least_channel_scale_ratio
-        return grids.symmetric(weight, bits, axis, least, self._method, ratio)
+        return affine.symmetric(weight, bits, axis, least, self._method, ratio)
 
     def _own(self, value: ir.Value, bits: int) -> Encoding:
         given = self._given.get(str(value.name))
         if given is not None and given.bits == bits:
             return given
-        return grids.asymmetric(*self._ranges[bits][str(value.name)], bits, self._rules.least_range)
+        return affine.asymmetric(
+            *self._ranges[bits][str(value.name)], bits, self._rules.least_range
+        )
 
     def _read(self, value: ir.Value, bits: int) -> Encoding:
         """Return the encoding in which a node of this width reads an activation."""
@@ -162,7 +164,7 @@ class _Planner:
             return Encoding(bits=bits, signed=False, scale=(pinned[0],), zero_point=(pinned[1],))
         shares = node.op_type in self._rules.shares_encoding and value.name not in self._given
         # A pinned or constant input was not widened, and may fall short.
-        if shares and first and grids.covers(first, *self._ranges[bits][str(value.name)]):
+        if shares and first and affine.covers(first, *self._ranges[bits][str(value.name)]):
             return first
         return self._own(value, bits)
 
@@ -176,7 +178,7 @@ class _Planner:
         if not (follower and bounds and precision and precision.activation_bits == bits):
             return False
         encoding = self._own(follower.outputs[0], bits)
-        least, greatest = grids.span(encoding)
+        least, greatest = affine.span(encoding)
         slack = encoding.scale[0] * 0.51
         if least < bounds[0] - slack or greatest > bounds[1] + slack:
             return False

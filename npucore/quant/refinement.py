@@ -13,7 +13,7 @@ from npucore.quant.algorithms.adaptive_rounding import round_adaptively
 from npucore.quant.algorithms.bias_correction import corrected_bias
 from npucore.quant.layers import Layer
 from npucore.quant.operands import bias_of
-from npucore.quant.subject import Subject
+from npucore.quant.state import Subject
 
 
 def add_missing_biases(subject: Subject) -> None:

@@ -15,9 +15,9 @@ from npucore.contracts.results import Benchmark
 from npucore.contracts.tensors import Sample
 from npucore.data.dataset import open_dataset
 from npucore.data.feed import Feed
-from npucore.data.made_up import made_up_sample
 from npucore.data.source import Picture
 from npucore.data.spec import DataSpec
+from npucore.data.synthetic import made_up_sample
 from npucore.runtime.loaded_bundle import Frame, LoadedBundle
 from npucore.runtime.locate import Locator
 from npucore.runtime.open import feed_of

@@ -8,8 +8,8 @@ import pytest
 from onnxruntime import quantization as peer
 
 import npucore
-from npucore.quant.aimet import read_aimet
-from npucore.quant.grids import with_sign
+from npucore.quant.affine import with_sign
+from npucore.quant.aimet_reader import read_aimet
 from support.models import rows_of, run_onnx, sqnr
 
 FORMATS = {

@@ -17,7 +17,7 @@ from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor
 from npucore.contracts.tensors import Array, Sample
 from npucore.host.machine import usable_cores
-from npucore.quant.grids import span
+from npucore.quant.affine import span
 
 MEASURED_EXACTLY = 16
 _SCREENING_SAMPLES = 2

@@ -15,7 +15,7 @@ from npucore.contracts.recipe import ALGORITHMS
 from npucore.contracts.tensors import Array, Sample
 from npucore.graph.editing import constant, is_op
 from npucore.metrics.fidelity import sqnr_db
-from npucore.quant.grids import span
+from npucore.quant.affine import span
 from npucore.quant.layers import Layer
 
 _BINS = 48

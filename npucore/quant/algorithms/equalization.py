@@ -12,7 +12,7 @@ from npucore.quant.balance import Noise, balance
 from npucore.quant.channel_groups import ChannelGroup, channel_groups
 from npucore.quant.layers import Layer
 from npucore.quant.operands import clipping_bounds
-from npucore.quant.subject import Subject
+from npucore.quant.state import Subject
 
 _MOST_SCALES = 64  # This many of a reader's output channels stand for all of them.
 # A group's noise must fall by the first factor, or by the second if scaling it adds a node.

@@ -4,7 +4,7 @@ import numpy as np
 
 from npucore.contracts.plan import TensorStatistics
 from npucore.contracts.tensors import Array
-from npucore.quant.grids import peak_scale
+from npucore.quant.affine import peak_scale
 
 _SHARES = 2 ** -np.linspace(0, 6, 97)
 _WEIGHT_SHARES = np.linspace(1, 0.4, 13, dtype=np.float32)

@@ -12,7 +12,7 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.plan import Encoding, Imported
 from npucore.contracts.precision import Precision
 from npucore.host.files import read_text
-from npucore.quant.grids import asymmetric
+from npucore.quant.affine import asymmetric
 
 _MAX_BYTES = 1 << 30
 

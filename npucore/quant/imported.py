@@ -11,7 +11,7 @@ from npucore.contracts.plan import Encoding, Imported
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.graph.editing import Editor, constant, is_op, sole_reader
-from npucore.quant import grids
+from npucore.quant import affine
 from npucore.quant.operands import (
     LAYERS,
     bias_of,
@@ -128,7 +128,7 @@ class _EncodingReader:
                 self._bits[str(value.name)] = self._bits[source]
             if source in self._imported.encodings or source in self.ranges:
                 given = self._imported.encodings.get(source)
-                self.ranges[str(value.name)] = grids.span(given) if given else self.ranges[source]
+                self.ranges[str(value.name)] = affine.span(given) if given else self.ranges[source]
 
     def _take_activation(self, value: ir.Value) -> None:
         name = str(value.name)
@@ -137,8 +137,8 @@ class _EncodingReader:
             return
         if encoding.axis is not None:
             raise InputError(f'activation "{name}" has a scale per channel, which no NPU takes.')
-        self.given[name] = grids.with_sign(encoding, signed=False)
-        self.ranges[name] = grids.span(encoding)
+        self.given[name] = affine.with_sign(encoding, signed=False)
+        self.ranges[name] = affine.span(encoding)
 
     def _take_input(self, node: ir.Node, index: int, value: ir.Value) -> None:
         name, content = str(value.name), constant(value)
@@ -149,7 +149,7 @@ class _EncodingReader:
         if encoding is None or value is bias_of(node):
             return
         if value is not weight_of(node) or not is_op(node, *LAYERS):
-            encoding = grids.with_sign(encoding, signed=False)
+            encoding = affine.with_sign(encoding, signed=False)
             if encoding.axis is not None or encoding.bits != self._bits.get(self._result_of(node)):
                 return  # An operand must have the width of the activations, so ours is used.
         else:
@@ -173,6 +173,6 @@ class _EncodingReader:
                     f'cannot use for "{node.name}". Quantize the float model instead.'
                 )
             encoding = encoding.model_copy(update={"axis": axis})
-        signed = grids.with_sign(encoding, signed=True)
+        signed = affine.with_sign(encoding, signed=True)
         is_symmetric = not any(signed.zero_point) and self._rules.signed_weights
-        return signed if is_symmetric else grids.with_sign(encoding, signed=False)
+        return signed if is_symmetric else affine.with_sign(encoding, signed=False)
