@@ -1,1 +1,1 @@
-"""Datasets and labels, read lazily."""
+"""This package reads datasets and labels, one sample at a time."""

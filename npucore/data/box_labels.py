@@ -1,4 +1,4 @@
-"""Labels that are more than a class: COCO boxes, and masks."""
+"""This module reads the labels of detectors and segmenters: COCO boxes, and masks."""
 
 from pathlib import Path
 
@@ -14,10 +14,10 @@ from npucore.metrics.detection import BoxLabels
 
 
 def read_box_labels(dataset: Dataset, path: Path) -> list[BoxLabels]:
+    """Return each sample's annotations from a COCO JSON file."""
     images = read_coco(path)
-    by_file = LabelsByFile(
-        path, [(str(path), file, str(at)) for at, (file, _) in enumerate(images)]
-    )
+    rows = [(str(path), file, str(position)) for position, (file, _) in enumerate(images)]
+    by_file = LabelsByFile(path, rows)
     names = (dataset.source.names[index] for index in dataset.indices)
     labels = [BoxLabels(images[int(by_file.find(name)[1])][1]) for name in names]
     for annotation in (a for boxes in labels for a in boxes.annotations):
@@ -29,7 +29,7 @@ def read_box_labels(dataset: Dataset, path: Path) -> list[BoxLabels]:
 
 
 def find_masks(dataset: Dataset, folder: Path) -> list[Path]:
-    """For each sample, the PNG file of the same name."""
+    """Return for each sample the PNG file of the same name in `folder`."""
     masks = [(folder / dataset.source.names[i]).with_suffix(".png") for i in dataset.indices]
     for mask in masks:
         if not mask.is_file():
@@ -38,7 +38,7 @@ def find_masks(dataset: Dataset, folder: Path) -> list[Path]:
 
 
 def read_mask(path: Path) -> Array:
-    """Class indices: the values of a grey image, or the indices of one with a palette."""
+    """Return a mask's class indices, which are its grey values or its palette indices."""
     try:
         with Image.open(path, formats=["PNG"]) as image:
             mask = np.asarray(image)

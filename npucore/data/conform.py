@@ -1,4 +1,4 @@
-"""Checks data against a model's inputs, once, where it enters. Nothing is guessed silently."""
+"""This module checks data against a model's inputs, once, where the data enters."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from npucore.vision.images import is_channels_last
 
 
 def match_names(found: Sequence[str], inputs: Sequence[TensorSpec], where: str) -> dict[str, str]:
-    """The name in the data for each input. A lone array feeds a lone input, whatever its name."""
+    """Return the data's name for each input. A lone array feeds a lone input by any name."""
     if len(inputs) == len(found) == 1:
         return {inputs[0].name: found[0]}
     for spec in inputs:
@@ -23,7 +23,7 @@ def match_names(found: Sequence[str], inputs: Sequence[TensorSpec], where: str) 
 
 
 def stored_shape(spec: TensorSpec, layout: str) -> tuple[int, ...]:
-    """The shape that data in `layout` has for this input."""
+    """Return the shape that data in `layout` has for this input."""
     shape = spec.static_shape
     return tuple(shape[axis] for axis in np.argsort(_to_model_order(spec, layout)))
 
@@ -45,7 +45,7 @@ def conform(
     key: str,
     layout: str = "model",
 ) -> Sample:
-    """One sample in the model's names, shapes and types. `key` is its section of the config."""
+    """Return a sample in the model's names, shapes and types. `key` is its config section."""
     names = match_names(list(arrays), inputs, where)
     sample = {}
     for spec in inputs:

@@ -1,4 +1,4 @@
-"""A set of samples that fit a model, in whichever form the user has them."""
+"""This module opens a set of samples for a model, in whichever form the user has them."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,52 +24,55 @@ Tracker = Callable[[Iterable[Any], int], Iterable[Any]]
 
 
 def spread(count: int, wanted: int) -> list[int]:
-    """`wanted` of `count` positions, evenly spaced, since data is often sorted by class."""
+    """Return `wanted` of `count` positions, evenly spaced, as data is often sorted by class."""
     wanted = min(wanted, count)
     return [position * count // wanted for position in range(wanted)]
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A Dataset yields the model's inputs for the samples of `source` at `indices`."""
+
     title: str
     source: Source
     indices: Sequence[int]
     feed: Feed
     key: str
     layout: str
-    recipe_digest: str
-    """Covers everything but the files that decides what the network gets."""
+    settings_digest: str
+    """A digest of all that decides what the network gets, other than the files."""
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __iter__(self) -> Iterator[Sample]:
-        return (piece.inputs for piece in self.prepare())
+        return (prepared.inputs for prepared in self.prepare())
 
     def prepare(
         self, watch: Stopwatch | None = None, track: Tracker | None = None
     ) -> Iterator[PreparedInput]:
-        """Every inference that the samples take. `track` wraps the samples, to show progress."""
+        """Yield the input of every inference. `track` wraps the samples, to show progress."""
         samples = self.source.read(self.indices)
-        for index, sample in zip(
-            self.indices, track(samples, len(self)) if track else samples, strict=True
-        ):
+        tracked = track(samples, len(self)) if track else samples
+        for index, sample in zip(self.indices, tracked, strict=True):
             where = self.source.where(index)
             yield from self.feed.prepare(sample, where, self.key, self.layout, watch or Stopwatch())
 
     def feeding(self, pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Self:
-        """The same samples, for a model that does some of the pipeline itself."""
-        if inputs != self.feed.inputs and not isinstance(
-            next(iter(next(self.source.read(self.indices)).values())), Picture
-        ):
-            raise InputError(f"{self.title}: fused preprocess steps need image files, not arrays.")
+        """Return the same samples for a model that does some of the pipeline itself."""
+        if inputs != self.feed.inputs:
+            first, *_ = next(self.source.read(self.indices)).values()
+            if not isinstance(first, Picture):
+                raise InputError(f"{self.title}: fused preprocess steps need images, not arrays.")
         return replace(self, feed=replace(self.feed, pipeline=pipeline, inputs=inputs))
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.recipe_digest, self.source.content_digest(self.indices))
+        """Return a digest that changes whenever what the network gets does."""
+        return digest(self.settings_digest, self.source.content_digest(self.indices))
 
     def pick(self, positions: Iterable[int]) -> Self:
+        """Return the samples at these positions."""
         return replace(self, indices=[self.indices[position] for position in positions])
 
     def hold_out(self) -> tuple[Self, Self]:
@@ -84,7 +87,10 @@ class Dataset:
 
 
 def open_dataset(spec: DataSpec, feed: Feed, *, key: str, scratch: Path) -> Dataset:
-    """`key` leads the config keys in messages. An iterable is written out under `scratch`."""
+    """Return the dataset that `spec` describes. An iterable is written out under `scratch`.
+
+    `key` is the prefix of the config keys that messages name.
+    """
     inputs = feed.inputs
     title = str(spec.path or key.rstrip(".") or "input")
     if spec.path is None:
@@ -103,14 +109,14 @@ def open_dataset(spec: DataSpec, feed: Feed, *, key: str, scratch: Path) -> Data
         feed=feed,
         key=key,
         layout=spec.layout if spec.path else "model",
-        recipe_digest=digest(settings, spec.layout, spec.raw_dtype),
+        settings_digest=digest(settings, spec.layout, spec.raw_dtype),
     )
 
 
 def _open_path(path: Path, spec: DataSpec, inputs: Sequence[TensorSpec]) -> Source:
     suffix = path.suffix.lower()
     if path.is_dir():
-        names = list_folder(path, but=spec.labels)
+        names = list_folder(path, ignored=spec.labels)
         return SampleFiles(names, [{None: path / name} for name in names], inputs, spec)
     if not path.is_file():
         raise InputError(f"{path}: no such file or folder. Check the path.")

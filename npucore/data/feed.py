@@ -1,4 +1,4 @@
-"""From one sample of a data set to the inferences that it takes: one, or one for each tile."""
+"""This module turns a sample into the inputs of its inferences: one, or one for each tile."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +15,8 @@ from npucore.vision.pipeline import Pipeline, Stopwatch
 
 @dataclass(frozen=True)
 class PreparedInput:
+    """A PreparedInput is the input of one inference, with the image that it came from."""
+
     where: str
     inputs: Sample
     scene: Scene
@@ -23,11 +25,13 @@ class PreparedInput:
 
 @dataclass(frozen=True)
 class Feed:
+    """A Feed takes samples through the pipeline's preprocessing, to the inputs of a model."""
+
     pipeline: Pipeline
     inputs: Sequence[TensorSpec]
-    """The deployed model's."""
+    """The inputs of the deployed model."""
     network_inputs: Sequence[TensorSpec]
-    """The user's model's, which differ if preprocess steps are fused."""
+    """The inputs of the user's model, which differ if preprocess steps are fused."""
 
     def prepare(
         self,
@@ -37,6 +41,7 @@ class Feed:
         layout: str,
         watch: Stopwatch,
     ) -> Iterator[PreparedInput]:
+        """Yield the input of each inference. `where` and `key` name the sample in errors."""
         pictures = {name: entry for name, entry in sample.items() if isinstance(entry, Picture)}
         try:
             if len(pictures) == len(sample) == 1:
@@ -55,13 +60,8 @@ class Feed:
         size = (1, 1)
         with suppress(ValueError, IndexError):
             size = image_shape(self.network_inputs[0])[:2]
-        inputs = conform(
-            {**sample, **arrays},
-            self.inputs,
-            where=where,
-            key=key,
-            layout="model" if arrays else layout,
-        )
+        layout = "model" if arrays else layout
+        inputs = conform({**sample, **arrays}, self.inputs, where=where, key=key, layout=layout)
         yield PreparedInput(where, inputs, Scene(Geometry(size), None))
 
     def _of_picture(
@@ -83,8 +83,8 @@ class Feed:
         content = watch.call("decode", picture.read, channels == 1)
         if content.ndim == 1 and not self.pipeline.raw_frames:
             raise ValueError("a raw frame needs nv12 or nv21 as the first preprocess step.")
-        for pixels, geometry, image in self.pipeline.prepare(content, watch):
-            size = geometry.size if spec != network else pixels.shape[:2]
+        for pixels, scene in self.pipeline.prepare(content, watch):
+            size = scene.geometry.size if spec != network else pixels.shape[:2]
             if size != (height, width):
                 raise ValueError(
                     f"{size[0]} x {size[1]} after preprocess, but input "
@@ -92,4 +92,4 @@ class Feed:
                 )
             if spec == network and not is_channels_last(spec):
                 pixels = pixels.transpose(2, 0, 1)
-            yield pixels.reshape(spec.static_shape), Scene(geometry, image)
+            yield pixels.reshape(spec.static_shape), scene

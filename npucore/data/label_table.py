@@ -45,17 +45,13 @@ def read_label_table(path: Path) -> list[tuple[int, str, str]]:
 
 
 def _typical_row(text: str) -> str:
-    """Return the text to sniff: the two headings, or else the end of a row in the middle.
+    """Return the line to sniff: the headings, or else a row in the middle.
 
-    Titles, totals, notes and file names are left out, since they may hold any punctuation.
+    Titles, totals and notes are left out, since they may hold any punctuation.
     """
     lines = [line for line in text[: 1 << 20].split("\n") if re.search(r"\w", line)] or [""]
-    for cell_end in (r"(?<=[\t;|,])", r"(?<= )"):
-        for line in lines[:_MAX_TITLE_ROWS]:
-            cells = re.split(cell_end, line)
-            if columns := _find_columns(cells):
-                return "".join(cells[column] for column in columns)
-    return re.sub(r"^.*?\.(?=[A-Za-z]\w*\W)", "", lines[len(lines) // 2].strip())
+    headings = [line for line in lines[:_MAX_TITLE_ROWS] if _find_columns(re.split(r"\W", line))]
+    return headings[-1] if headings else lines[len(lines) // 2].strip()
 
 
 def _find_columns(cells: list[str]) -> list[int]:

@@ -1,4 +1,4 @@
-"""The class of each sample: from a table, class sub-folders, an `.npy` or COCO JSON."""
+"""This module reads each sample's class from a table, sub-folders, a `.npy` file or COCO JSON."""
 
 import math
 import re
@@ -17,12 +17,13 @@ from npucore.data.stacked import reading_numpy
 
 
 def has_class_folders(dataset: Dataset) -> bool:
+    """Return True if every sample is in a sub-folder, which then names its class."""
     names = dataset.source.names
     return Path(dataset.title).is_dir() and all("/" in name for name in names)
 
 
 def read_labels(dataset: Dataset, path: Path | None, classes: int) -> list[int]:
-    """The class index of each sample of `dataset`. Without a `path`, its sub-folders tell."""
+    """Return each sample's class index. Without a `path`, the sub-folders name the classes."""
     names = dataset.source.names
     if path is None or path.is_dir():
         folders = [name.partition("/")[0] for name in names]
@@ -33,11 +34,8 @@ def read_labels(dataset: Dataset, path: Path | None, classes: int) -> list[int]:
         found = [(f"{path}, entry {index}", texts[index]) for index in dataset.indices]
         return _to_indices(found, texts, classes)
     if path.suffix.lower() == ".json":
-        rows = [
-            (str(path), file, str(a["category_id"]))
-            for file, found in read_coco(path)
-            for a in found
-        ]
+        images = read_coco(path)
+        rows = [(str(path), file, str(a["category_id"])) for file, found in images for a in found]
     else:
         rows = [(f"{path}, line {n}", file, label) for n, file, label in read_label_table(path)]
     table = LabelsByFile(path, rows)
@@ -56,14 +54,14 @@ def _read_array(path: Path, count: int) -> list[str]:
 
 
 def _tails(file: str) -> list[str]:
-    """`a/b/c.jpg`, `b/c.jpg` and `c.jpg`, in one spelling."""
+    """Return `a/b/c.jpg`, `b/c.jpg` and `c.jpg` for the first of them, in one spelling."""
     parts = unicodedata.normalize("NFC", file).replace("\\", "/").casefold().split("/")
     parts = [part for part in parts if part not in {"", "."}] or [""]
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 class LabelsByFile:
-    """A row matches a sample if one path ends with the other, as tables are made elsewhere."""
+    """LabelsByFile finds a sample's row. They match if one's path ends with the other's."""
 
     def __init__(self, path: Path, rows: Sequence[tuple[str, str, str]]) -> None:
         self._path = path
@@ -86,12 +84,12 @@ class LabelsByFile:
             yield from map(self._by_whole.get, shorter)
 
     def find(self, name: str) -> tuple[str, str]:
+        """Return where the sample's row is, and its label."""
         rows = next(filter(None, self._candidates(name)), None)
         if rows is None:
-            raise InputError(
-                f"{self._path}: has no label for {name}. Add one, or remove the sample."
-            )
-        if len(labels := dict.fromkeys(label for _, label in rows)) > 1:
+            raise InputError(f"{self._path}: has no label for {name}. Add one, or drop the sample.")
+        labels = dict.fromkeys(label for _, label in rows)
+        if len(labels) > 1:
             raise InputError(
                 f"{rows[-1][0]}: {name} has several labels: {listed(labels)}. "
                 "Top-1 and top-5 need one for each sample."
@@ -100,14 +98,14 @@ class LabelsByFile:
 
 
 def _whole_number(text: str) -> int | None:
-    """7, 7.0, 7,00 or 7e+00, but not 7.000, which is seven thousand in much of the world."""
+    """Read 7, 7.0, 7,00 or 7e+00, but not 7.000, which is 7000 in much of the world."""
     match = re.fullmatch(r"'?([+-]?[0-9]+(?:[.,]0{1,2}|(?:[.,][0-9]+)?[eE][+-]?0?[0-9])?)", text)
     number = float(match[1].replace(",", ".")) if match else math.nan
     return int(number) if number.is_integer() else None
 
 
 def _to_indices(found: Sequence[tuple[str, str]], known: Sequence[str], classes: int) -> list[int]:
-    """Numbers are class indices. Names count in sorted order, which is safe only if all occur."""
+    """Return class indices. Names count in sorted order, which is safe only if all occur."""
     names = sorted(set(known))
     are_names = all(_whole_number(label) is None for _, label in found) and len(names) == classes
     ranks = {name: rank for rank, name in enumerate(names)}

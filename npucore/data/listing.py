@@ -1,4 +1,4 @@
-"""Finds the sample files in a folder, or in a Qualcomm `input_list.txt`."""
+"""This module finds the sample files in a folder, or in a Qualcomm `input_list.txt`."""
 
 import os
 import re
@@ -14,13 +14,13 @@ _MAX_LIST_BYTES = 256 << 20
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts 2.npy ahead of 10.npy, and is the same on every system."""
+    """Return a sort key that puts 2.npy ahead of 10.npy, the same on every system."""
     parts = re.split(r"([0-9]+)", name.casefold())
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
 
 
-def list_folder(folder: Path, *, but: Path | None) -> list[str]:
-    """The samples under `folder`, as relative paths. Hidden files and other kinds are skipped."""
+def list_folder(folder: Path, *, ignored: Path | None) -> list[str]:
+    """Return the samples under `folder` as relative paths, without hidden or other files."""
     found = []
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -32,7 +32,7 @@ def list_folder(folder: Path, *, but: Path | None) -> list[str]:
             and Path(parent, name).resolve() not in visited
         ]
         found += [Path(parent, name) for name in files if not name.startswith(".")]
-    samples = [path for path in found if path.suffix.lower() in SAMPLE_SUFFIXES and path != but]
+    samples = [path for path in found if path.suffix.lower() in SAMPLE_SUFFIXES and path != ignored]
     if not samples:
         raise InputError(f"{folder}: holds no images, .npy, .npz or .raw files. Check the path.")
     examples = {"image" if is_image(path) else path.suffix.lower(): path.name for path in samples}
@@ -45,7 +45,7 @@ def list_folder(folder: Path, *, but: Path | None) -> list[str]:
 
 
 def read_input_list(path: Path, inputs: Sequence[str]) -> list[dict[str | None, Path]]:
-    """One sample a line: `a.raw`, or `first:=a.raw second:=b.raw`."""
+    """Return each sample's files. A line is `a.raw`, or `first:=a.raw second:=b.raw`."""
     samples = []
     for number, line in enumerate(read_text(path, max_bytes=_MAX_LIST_BYTES).split("\n"), 1):
         line = line.strip()
@@ -76,6 +76,7 @@ def _fields(line: str, inputs: Sequence[str], where: str) -> list[tuple[str, str
 def _find(text: str, beside: Path, where: str) -> Path:
     # Vendor tools resolve against the working folder, which is often the one above the list.
     for base in (beside, beside.parent):
-        if os.path.isfile(path := locate(Path(text), base)):  # noqa: PTH113 (never raises)
+        path = locate(Path(text), base)
+        if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
             return path
     raise InputError(f"{where}: {text} does not exist. Paths are relative to the list.")

@@ -1,4 +1,4 @@
-"""Data kept as a file for each sample: images, `.npy`, `.npz` or `.raw`."""
+"""This module reads data that has a file for each sample: images, `.npy`, `.npz` or `.raw`."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,11 +21,14 @@ SAMPLE_SUFFIXES = IMAGE_SUFFIXES | FRAME_SUFFIXES | {".npy", ".npz", ".raw"}
 
 
 def is_image(path: Path) -> bool:
+    """Return True if the file's suffix is that of an image or a raw camera frame."""
     return path.suffix.lower() in IMAGE_SUFFIXES | FRAME_SUFFIXES
 
 
 @dataclass(frozen=True)
 class SampleFiles:
+    """SampleFiles is the Source whose samples are each in files of their own."""
+
     names: Sequence[str]
     files: Sequence[Mapping[str | None, Path]]
     """For each sample, a file by input name, or under None one file for all inputs."""

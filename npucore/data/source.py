@@ -1,4 +1,4 @@
-"""What every form of data offers."""
+"""This module defines what every form of data offers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,12 @@ from npucore.vision.images import IMAGE_SUFFIXES, read_frame, read_image
 
 @dataclass(frozen=True)
 class Picture:
-    """An image that has yet to go through the pipeline."""
+    """A Picture is an image, in a file or in memory, that has not been preprocessed."""
 
     content: Path | Array
 
     def read(self, grey: bool) -> Array:
+        """Return the pixels as [height, width, channels], or the bytes of a raw frame."""
         if not isinstance(self.content, Path):
             return _checked(self.content, 1 if grey else 3)
         is_image = self.content.suffix.lower() in IMAGE_SUFFIXES
@@ -24,11 +25,8 @@ class Picture:
 
 def _checked(pixels: Array, channels: int) -> Array:
     image = pixels[..., None] if pixels.ndim == 2 else pixels
-    if (
-        image.dtype != "uint8"
-        or not image.size
-        or (image.ndim != 1 and image.shape[2:] != (channels,))
-    ):
+    is_shaped = image.ndim == 1 or image.shape[2:] == (channels,)
+    if image.dtype != "uint8" or not image.size or not is_shaped:
         raise ValueError(
             f"{pixels.dtype} {list(pixels.shape)}, but an image is uint8 [height, width, "
             f"{channels}]. Give a tensor that is already prepared in a dict, by input name."
@@ -37,15 +35,17 @@ def _checked(pixels: Array, channels: int) -> Array:
 
 
 class Source(Protocol):
+    """A Source gives the samples of one form of data by their index."""
+
     @property
     def names(self) -> Sequence[str]:
-        """What a table of labels calls each sample: a relative path, or a number."""
+        """Return what a table of labels calls each sample: a relative path, or a number."""
 
     def where(self, index: int) -> str:
-        """How a message points at a sample."""
+        """Return the words by which a message points at a sample."""
 
     def read(self, indices: Sequence[int]) -> Iterator[Mapping[str, Array | Picture]]:
-        """The samples at `indices`, which ascend, one at a time."""
+        """Yield the samples at `indices`, which ascend."""
 
     def content_digest(self, indices: Sequence[int]) -> str:
-        """A digest that changes whenever one of those samples does."""
+        """Return a digest that changes whenever one of those samples does."""

@@ -1,4 +1,4 @@
-"""How the config names a set of data."""
+"""This module defines how a config names a set of data."""
 
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -13,6 +13,8 @@ DataSource: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Iterable[Mappi
 
 
 class DataSpec(Settings):
+    """A DataSpec says where a set of samples is, and how to read it."""
+
     path: ConfigPath | None = None
     samples: Any = None
     """From Python: an iterable of dicts of arrays, in place of `path`."""
@@ -40,7 +42,7 @@ class DataSpec(Settings):
 
 
 def input_spec(source: DataSource) -> DataSpec:
-    """The `input` of a command, which takes whatever the config's `evaluation` does."""
+    """Return the spec for a command's `input`, which takes what `evaluation` does."""
     try:
         return DataSpec.model_validate(source)
     except ValidationError as error:

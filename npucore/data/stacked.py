@@ -1,4 +1,4 @@
-"""One `.npy` or `.npz` file with the samples on its first axis, read a sample at a time."""
+"""This module reads a `.npy` or `.npz` file that has the samples on its first axis."""
 
 import math
 import zipfile
@@ -28,7 +28,7 @@ def reading_numpy(path: Path) -> Iterator[None]:
 
 
 class _ArrayStream:
-    """The rows of one array in an open `.npy` stream."""
+    """An _ArrayStream reads the rows of one array from an open `.npy` stream."""
 
     def __init__(self, stream: IO[bytes], one_sample: tuple[int, ...]) -> None:
         self._stream = stream
@@ -52,12 +52,15 @@ class _ArrayStream:
 
     def _take(self, shape: Sequence[int]) -> Array:
         size = math.prod(shape) * self._dtype.itemsize
-        if len(content := self._stream.read(size)) < size:
+        content = self._stream.read(size)
+        if len(content) < size:
             raise EOFError("it is cut short")
         return np.frombuffer(content, self._dtype).reshape(shape)
 
 
 class StackedFile:
+    """A StackedFile is the Source that reads one sample at a time from a single file."""
+
     def __init__(self, path: Path, inputs: Sequence[TensorSpec], layout: str) -> None:
         self._path = path
         self._shapes = {spec.name: stored_shape(spec, layout) for spec in inputs}

@@ -1,1 +1,1 @@
-"""Finding plugins by name (stevedore), and composing their hooks (pluggy)."""
+"""This package finds plugins by name with stevedore, and composes their hooks with pluggy."""

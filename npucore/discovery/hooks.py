@@ -1,4 +1,4 @@
-"""The hooks that backends and extensions implement.
+"""This module specifies the hooks that backends and extensions implement.
 
 For each stage the first result wins. Extensions are asked first, the last one in the config
 ahead of the others; then the backend; then the core, which has a default Converter and
@@ -29,54 +29,60 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 @hookspec(firstresult=True)
 def npucore_converter(row: Row[Any]) -> Converter | None:
-    """The stage that makes the model legal for the row's target, and says what it refuses."""
+    """Return the stage that makes the model legal for the target and reviews its nodes."""
 
 
 @hookspec(firstresult=True)
 def npucore_quantizer(row: Row[Any], rules: TargetRules) -> Quantizer | None:
-    """The stage that applies the row's recipe within the target's rules."""
+    """Return the stage that applies the row's recipe within the target's rules."""
 
 
 @hookspec(firstresult=True)
 def npucore_compiler(row: Row[Any]) -> Compiler | None:
-    """The stage that writes the vendor's files."""
+    """Return the stage that writes the vendor's files."""
 
 
 @hookspec(firstresult=True)
 def npucore_runtime(row: Row[Any]) -> Runtime | None:
-    """The stage that loads and runs a bundle."""
+    """Return the stage that loads and runs a bundle."""
 
 
 @hookspec(firstresult=True)
 def npucore_inspect(path: Path) -> Inspection | None:
-    """Describe a vendor's file, or return None if it is not yours. Called in a worker."""
+    """Describe a vendor's file, or return None if it is not yours. A worker calls this."""
 
 
 @hookspec
 def npucore_operators() -> Mapping[str, type[Operator]] | None:
-    """Steps for `preprocess` and `postprocess`, by name. Only extensions are asked."""
+    """Return steps for `preprocess` and `postprocess`, by name. Only extensions are asked."""
 
 
 @hookspec
 def npucore_range_methods() -> Mapping[str, RangeMethod] | None:
-    """Choices for `quantization.method`, by name."""
+    """Return choices for `quantization.method`, by name."""
 
 
 @hookspec
 def npucore_passes() -> Sequence[Callable[["ir.Model"], object]] | None:
-    """Rewrites of the normalised model, in place. They must keep its outputs. Only extensions."""
+    """Return functions that rewrite the normalised model in place and keep its outputs.
+
+    Only extensions are asked.
+    """
 
 
 @hookspec
 def npucore_metrics() -> Mapping[str, Metric] | None:
-    """New metrics for one row, by name. Only extensions are asked."""
+    """Return new metrics for one row, by name. Only extensions are asked."""
 
 
 @hookspec
 def npucore_importers() -> Mapping[str, Importer] | None:
-    """Readers of other model formats, by the format's name. Only extensions are asked."""
+    """Return readers of other model formats, by format name. Only extensions are asked."""
 
 
 @hookspec
 def npucore_on_result(result: SampleResult) -> str | None:
-    """Told of each evaluation sample of each row. May return a warning. Only extensions."""
+    """Receive one row's result for one evaluation sample, and return a warning or None.
+
+    Only extensions are asked.
+    """

@@ -1,4 +1,4 @@
-"""Loads one plugin by name, so that a broken one harms no other."""
+"""This module loads one plugin at a time, by name, so that a broken one harms no other."""
 
 import sys
 from collections.abc import Sequence
@@ -21,15 +21,17 @@ EXTENSIONS = "npucore.extensions"
 
 class _Loader(NamedExtensionManager[object]):
     def list_entry_points(self) -> list[EntryPoint]:
-        """Afresh, so that a plugin installed while a notebook is open is found."""
+        """Look again each time, to find a plugin installed while a notebook is open."""
         return list(entry_points(group=self.namespace))
 
 
 def installed(group: str) -> list[str]:
+    """Return the names of the plugins in an entry point group, without loading them."""
     return sorted(entry_points(group=group).names)
 
 
 def load_backend(name: str) -> Backend[Any]:
+    """Return a new instance of the backend. Raise BackendError if it does not load."""
     backend = _load(BACKENDS, name)
     if not isinstance(backend, Backend):
         raise BackendError(f'plugin "{name}" is not a subclass of npucore.sdk.Backend.')
@@ -37,6 +39,7 @@ def load_backend(name: str) -> Backend[Any]:
 
 
 def load_extension(name: str) -> object:
+    """Return a new instance of the extension. Raise BackendError if it does not load."""
     return _load(EXTENSIONS, name)
 
 
@@ -59,7 +62,8 @@ def _load(group: str, name: str) -> object:
         ) from error
     if not found:
         raise BackendError(f'plugin "{name}" is not installed. Install it, and try again.')
-    if len(origins := {extension.entry_point.value for extension in found}) > 1:
+    origins = {extension.entry_point.value for extension in found}
+    if len(origins) > 1:
         raise BackendError(
             f'several plugins are named "{name}": {listed(sorted(origins))}. Uninstall all but one.'
         )
@@ -74,7 +78,7 @@ def _load(group: str, name: str) -> object:
 
 
 def compose(plugins: Sequence[object]) -> pluggy.HookRelay:
-    """A fresh set of hooks. Later plugins are asked before earlier ones."""
+    """Return a fresh set of hooks, in which later plugins are asked before earlier ones."""
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     known = [name for name in vars(hooks) if name.startswith("npucore_")]
@@ -91,7 +95,7 @@ def compose(plugins: Sequence[object]) -> pluggy.HookRelay:
 
 
 def code_digests(plugins: Sequence[object]) -> list[str]:
-    """Of every class that takes part, base classes included."""
+    """Return a digest of each package that defines one of the plugins or their bases."""
     classes = (base for plugin in plugins for base in type(plugin).__mro__)
     packages = {base.__module__.partition(".")[0] for base in classes} - {"builtins", "typing"}
     return [code_digest(package) for package in sorted(packages)]
@@ -99,7 +103,7 @@ def code_digests(plugins: Sequence[object]) -> list[str]:
 
 @cache
 def code_digest(module_name: str) -> str:
-    """A digest of the package that holds a module, so that edited code misses the cache."""
+    """Return a digest of the package that holds a module, so that edits miss the cache."""
     top = sys.modules[module_name.partition(".")[0]]
     folders = getattr(top, "__path__", None)
     if folders is None:

@@ -1,1 +1,1 @@
-"""This machine: worker processes, the cache, and files that are safe to interrupt."""
+"""This package uses the machine: worker processes, vendor tools, adb, the cache and files."""

@@ -1,4 +1,4 @@
-"""An Android device over adb, for any vendor's plugin."""
+"""This module reaches an Android device over adb, for any vendor's plugin."""
 
 import os
 import re
@@ -23,18 +23,21 @@ _STATES = {
 
 
 class NoDeviceError(UnavailableError):
-    """Nothing is attached, or there is no adb to ask."""
+    """A NoDeviceError says that no device is attached, or that adb is not installed."""
 
 
 class AndroidDevice:
+    """An AndroidDevice runs commands on one attached device, and copies files to and from it."""
+
     def __init__(self, adb: str, serial: str) -> None:
         self._adb = adb
         self.serial = serial
 
     @classmethod
     def find(cls, serial: str | None = None) -> Self:
-        """The device with this serial or `ANDROID_SERIAL`, or else the only one."""
-        if (adb := shutil.which("adb")) is None:
+        """Return the device with this serial or with `ANDROID_SERIAL`, or else the only one."""
+        adb = shutil.which("adb")
+        if adb is None:
             raise NoDeviceError("adb is not on PATH. Install Android's platform tools.")
         states = _attached(adb)
         serial = serial or os.environ.get("ANDROID_SERIAL")
@@ -48,12 +51,13 @@ class AndroidDevice:
         serial = serial or next(iter(states))
         if serial not in states:
             raise UnavailableError(f"device {serial} is not attached, only: {listed(states)}.")
-        if (state := states[serial]) != "device":
+        state = states[serial]
+        if state != "device":
             raise UnavailableError(f"device {serial} {_STATES.get(state, f'is in {state} mode')}.")
         return cls(adb, serial)
 
     def shell(self, command: str) -> tuple[int, str]:
-        """The exit code and the output of a command line. Quote its words with `shlex`."""
+        """Return the exit code and the output of a command. Quote its words with `shlex`."""
         # adb's own exit code does not tell a failed command from a lost device.
         output = self._call("shell", f"({command}) 2>&1; echo {_EXIT_MARK}$?", may_fail=True)
         text, mark, code = output.rpartition(_EXIT_MARK)
@@ -62,12 +66,15 @@ class AndroidDevice:
         return int(code.split()[0]), text
 
     def property(self, name: str) -> str:
+        """Return the value of a system property, such as `ro.soc.model`."""
         return self.shell(shlex.join(["getprop", name]))[1].strip()
 
     def push(self, local: Path, remote: PurePosixPath) -> None:
+        """Copy a file or a folder to the device."""
         self._call("push", str(local), str(remote))
 
     def pull(self, remote: PurePosixPath, local: Path) -> None:
+        """Copy a file or a folder from the device."""
         self._call("pull", str(remote), str(local))
 
     def sync(self, files: Mapping[PurePosixPath, Path]) -> list[PurePosixPath]:
@@ -100,9 +107,7 @@ def _attached(adb: str) -> dict[str, str]:
     try:
         done = _run([adb, "devices"], timeout=_LISTING_TIMEOUT_S)
     except subprocess.TimeoutExpired:
-        raise UnavailableError(
-            "adb does not answer. Run `adb kill-server`, and try again."
-        ) from None
+        raise UnavailableError("adb does not answer. Run `adb kill-server`, and retry.") from None
     if done.returncode:
         raise UnavailableError(f"`adb devices` failed: {done.stdout.strip()}")
     return dict(re.findall(r"^(\S[^\t\n]*)\t(\w+)", done.stdout, re.M))

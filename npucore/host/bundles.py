@@ -1,4 +1,4 @@
-"""Reading bundles, and putting them in place."""
+"""This module reads bundles, and copies them into place."""
 
 import json
 import shutil
@@ -11,6 +11,7 @@ from npucore.host.files import partial_beside
 
 
 def read_bundle(path: Path) -> Bundle:
+    """Return the bundle in a folder. Raise InputError if a file is missing or changed."""
     if not (path / MANIFEST).is_file():
         raise InputError(
             f"{path}: not a bundle: it has no {MANIFEST}. "
@@ -31,7 +32,7 @@ def read_bundle(path: Path) -> Bundle:
 
 
 def foreign_files(destination: Path) -> list[Path]:
-    """What the user keeps inside an earlier bundle. Refuses a folder that is not a bundle."""
+    """Return the user's own files in an earlier bundle. Raise InputError if it is no bundle."""
     if not destination.exists() and not destination.is_symlink():
         return []
     if destination.is_dir() and not destination.is_symlink():
@@ -47,7 +48,7 @@ def foreign_files(destination: Path) -> list[Path]:
 
 
 def _own_files(folder: Path) -> set[str]:
-    """Whichever release wrote them."""
+    """Return the names of the bundle's files, whichever release wrote it."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         return {MANIFEST, *manifest["files"]} if manifest["generator"] == "npucore" else set()
@@ -58,7 +59,8 @@ def _own_files(folder: Path) -> set[str]:
 def place_bundle(source: Path, destination: Path) -> None:
     """Copy a bundle into place, so that `destination` never holds half of one."""
     kept = foreign_files(destination)
-    incoming, outgoing = partial_beside(destination), partial_beside(destination)
+    incoming = partial_beside(destination)
+    outgoing = partial_beside(destination)
     try:
         # The manifest goes last, so that the remains of a killed copy do not open as a bundle.
         for path in sorted(source.rglob("*"), key=lambda path: path == source / MANIFEST):

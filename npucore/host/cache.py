@@ -1,4 +1,4 @@
-"""The content-addressed cache. An entry appears by one rename, and is checked when it is read."""
+"""This module holds the cache. An entry appears by one rename, and is checked when it is read."""
 
 import os
 import shutil
@@ -25,12 +25,16 @@ class _Index(Document):
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
+    """A CacheEntry is a folder in the cache, and whether it was there already."""
+
     path: Path
     was_cached: bool
 
 
 class Cache:
+    """A Cache keeps folders under keys that are digests of all that decides their content."""
+
     def __init__(self) -> None:
         chosen = os.environ.get("NPUCORE_CACHE_DIR") or platformdirs.user_cache_dir("npucore")
         # A folder of our own, since the user may have pointed at one that holds their files.
@@ -44,15 +48,15 @@ class Cache:
             ) from error
         self._sweep()
 
-    def fetch(self, kind: str, key: str, produce: Callable[[Path], object]) -> Entry:
-        """The folder stored under `key`. If there is no sound one, `produce` fills a new one.
+    def fetch(self, kind: str, key: str, produce: Callable[[Path], object]) -> CacheEntry:
+        """Return the entry for `key`. If it is missing or damaged, `produce` fills a new folder.
 
         Runs that want the same entry take turns, so the work is done once.
         """
         entry = self._root / f"{kind}-{key[:_KEY_LENGTH]}"
         with FileLock(entry.with_suffix(".lock")):
             if _is_sound(entry):
-                return Entry(entry / _CONTENT, was_cached=True)
+                return CacheEntry(entry / _CONTENT, was_cached=True)
             partial = entry.with_suffix(".partial")
             for stale in (entry, partial):
                 shutil.rmtree(stale, ignore_errors=True)
@@ -63,10 +67,10 @@ class Cache:
                 partial.rename(entry)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
-        return Entry(entry / _CONTENT, was_cached=False)
+        return CacheEntry(entry / _CONTENT, was_cached=False)
 
-    def shelf(self, kind: str, key: str) -> Path:
-        """Where to keep many small files, which their owner writes and checks one by one."""
+    def unchecked_folder(self, kind: str, key: str) -> Path:
+        """Return a folder for many small files, which the caller checks one by one."""
         return self._root / f"{kind}-{key[:_KEY_LENGTH]}"
 
     def _sweep(self) -> None:

@@ -1,4 +1,4 @@
-"""SHA-256 over contents."""
+"""This module computes SHA-256 digests of files, folders and values."""
 
 import hashlib
 import json
@@ -9,17 +9,18 @@ from npucore.contracts.tensors import Sample
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest(*parts: object) -> str:
-    """The digest of JSON values. The order of a mapping's keys does not matter."""
+    """Return the digest of JSON values. The order of a mapping's keys does not matter."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def sample_digest(sample: Sample) -> str:
-    """Of the values alone, to tell apart the samples of one model."""
+    """Return a digest of a sample's values, which tells the samples of one model apart."""
     content = hashlib.sha256()
     for array in sample.values():
         content.update(array.tobytes())
@@ -27,18 +28,16 @@ def sample_digest(sample: Sample) -> str:
 
 
 def index_folder(folder: Path) -> dict[str, FileEntry]:
-    """Every file under `folder`, by its relative path with forward slashes."""
-    return {
-        path.relative_to(folder).as_posix(): FileEntry(
-            sha256=file_digest(path), size=path.stat().st_size
-        )
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-    }
+    """Return the digest and size of each file under `folder`, by its relative POSIX path."""
+    index = {}
+    for path in filter(Path.is_file, sorted(folder.rglob("*"))):
+        entry = FileEntry(sha256=file_digest(path), size=path.stat().st_size)
+        index[path.relative_to(folder).as_posix()] = entry
+    return index
 
 
 def first_damaged(folder: Path, index: dict[str, FileEntry]) -> str | None:
-    """The first indexed file that is missing, or is no longer what was indexed."""
+    """Return the name of the first indexed file that is missing or changed, if any."""
     for name, entry in index.items():
         path = folder / name
         if not path.is_file() or file_digest(path) != entry.sha256:

@@ -1,4 +1,4 @@
-"""Makes an iterator's next items in a thread, while the caller works on the current one."""
+"""This module makes an iterator's next items in a thread, while the caller uses the current one."""
 
 import queue
 import threading
@@ -9,17 +9,18 @@ _ItemT = TypeVar("_ItemT")
 
 
 def prefetched(items: Iterable[_ItemT], ahead: int) -> Generator[_ItemT, None, None]:
-    """At most `ahead` items wait or are being made. An error is raised in its item's place."""
+    """Yield the items, with at most `ahead` made early. An error comes in its item's place."""
     ready: queue.SimpleQueue[tuple[_ItemT] | BaseException] = queue.SimpleQueue()
-    room, is_abandoned = threading.Semaphore(ahead), threading.Event()
+    room = threading.Semaphore(ahead)
+    is_abandoned = threading.Event()
 
     def fill() -> None:
         try:
             source = iter(items)
             while room.acquire() and not is_abandoned.is_set():
                 ready.put((next(source),))
-        except BaseException as ending:
-            ready.put(ending)
+        except BaseException as error:
+            ready.put(error)
 
     # Never joined: a camera may block for good, and must not hold up the program's exit.
     threading.Thread(target=fill, name="npucore-prefetch", daemon=True).start()

@@ -1,4 +1,4 @@
-"""Progress on stderr: bars with the time left at a terminal, and plain lines in a log."""
+"""This module shows progress on stderr: as bars at a terminal, and as plain lines in a log."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -14,6 +14,8 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class Progress:
+    """Progress tells the user what a command is doing, unless it is disabled."""
+
     def __init__(self, enabled: bool) -> None:
         self._console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False)
         self._has_bars = enabled and self._console.is_interactive
@@ -32,10 +34,12 @@ class Progress:
         )
 
     def say(self, text: str) -> None:
+        """Print one line."""
         self._console.print(text, soft_wrap=True)
 
     @contextmanager
     def step(self, title: str, total: int | None = None) -> Iterator[progress.TaskID]:
+        """Show `title` while the block runs."""
         if not self._has_bars:
             self.say(title)
         task = self._bars.add_task(title, total=total)
@@ -45,6 +49,7 @@ class Progress:
             self._bars.remove_task(task)
 
     def track(self, title: str, items: Iterable[_ItemT], total: int) -> Iterator[_ItemT]:
+        """Yield the items, and show how many are done and how much time is left."""
         start = last_line = time.monotonic()
         with self.step(title, total) as task:
             for done, item in enumerate(items, 1):
@@ -52,7 +57,8 @@ class Progress:
                 self._bars.advance(task)
                 now = time.monotonic()
                 if not self._has_bars and now - last_line > _SECONDS_BETWEEN_LINES:
-                    last_line, left = now, (now - start) / done * (total - done)
+                    last_line = now
+                    left = (now - start) / done * (total - done)
                     self._console.print(f"{title}: {done}/{total}, {left:.0f} s left")
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""Named arrays in an `.npz` file, whatever their names are."""
+"""This module keeps named arrays in a `.npz` file, whatever their names are."""
 
 import zipfile
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ _MARK = b"written by npucore"
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Write the arrays to a `.npz` file that is marked as npucore's."""
     # np.savez takes names as keyword arguments, so it cannot store one called "file".
     with zipfile.ZipFile(path, "w") as archive:
         archive.comment = _MARK
@@ -21,11 +22,13 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
+    """Return the arrays of a `.npz` file by name. Pickled objects are refused."""
     with np.load(path, allow_pickle=False) as archive:
         return {name: archive[name] for name in archive.files}
 
 
 def is_our_archive(path: Path) -> bool:
+    """Return True if `write_arrays` wrote the file."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.comment == _MARK

@@ -1,4 +1,4 @@
-"""Reads YAML within limits, and refuses what a plain load would accept silently."""
+"""This module reads YAML within limits, and refuses what a plain load would accept silently."""
 
 from pathlib import Path
 
@@ -30,6 +30,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_st
 
 
 def read_yaml(path: Path) -> object:
+    """Return a YAML file's content. Raise InputError with the line if it is not valid."""
     text = read_text(path, max_bytes=MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ")
     try:
         _require_within_limits(text, path)

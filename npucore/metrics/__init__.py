@@ -1,4 +1,4 @@
-"""Fidelity to the reference, task metrics and their intervals. All of them stream."""
+"""This package measures fidelity to the reference, and task metrics with their intervals."""
 
 TASK_METRICS = {
     "top1": "classification",

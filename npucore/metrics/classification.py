@@ -1,4 +1,4 @@
-"""Top-k accuracy, and how sure a difference in it is."""
+"""This module measures top-k accuracy, and how certain a difference in it is."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _Z_95 = 1.959964
 
 
 def class_scores(outputs: Sequence[TensorSpec]) -> tuple[str, int] | None:
-    """The name and the length of the first output that is one vector of scores."""
+    """Return the name and the length of the first output that is one vector of scores."""
     for spec in outputs:
         sizes = [size for size in spec.shape if size != 1]
         if len(sizes) == 1 and sizes[0] is not None and spec.dtype.startswith("float"):
@@ -22,21 +22,24 @@ def class_scores(outputs: Sequence[TensorSpec]) -> tuple[str, int] | None:
 
 
 def rank_of(label: int, scores: Array) -> int:
-    """How many classes come ahead of `label`. Ties go to the lower index, as with argmax."""
+    """Return how many classes come ahead of `label`. Ties go to the lower index, as in argmax."""
     flat = scores.reshape(-1)
-    own = flat[label]
-    return int(np.count_nonzero(flat[:label] >= own) + np.count_nonzero(flat[label + 1 :] > own))
+    score = flat[label]
+    return int(
+        np.count_nonzero(flat[:label] >= score) + np.count_nonzero(flat[label + 1 :] > score)
+    )
 
 
 def percent(hits: Sequence[bool]) -> float:
+    """Return the share of hits, as a percentage."""
     return 100 * sum(hits) / len(hits)
 
 
 def paired_drop(reference: Sequence[bool], row: Sequence[bool]) -> Drop:
-    """The loss in points, with Bonett and Price's interval for paired proportions.
+    """Return the loss in points, with Bonett and Price's interval for paired proportions.
 
-    Only samples on which the two disagree carry information. Adding one of each kind keeps the
-    interval honest when there are few or none.
+    Only samples on which the two disagree carry information. The method adds one of each kind, so
+    that the interval stays wide when there are few or none.
     """
     pairs = list(zip(reference, row, strict=True))
     lost, gained = pairs.count((True, False)), pairs.count((False, True))

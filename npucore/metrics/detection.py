@@ -1,4 +1,4 @@
-"""COCO mAP, and agreement between two sets of detections."""
+"""This module measures COCO mAP, and the agreement between two sets of detections."""
 
 import io
 from collections.abc import Sequence
@@ -16,28 +16,28 @@ _SAME_BOX_IOU = 0.5
 
 @dataclass(frozen=True)
 class BoxLabels:
-    """One image's annotations in COCO's form, with `category_id` as the model's class index."""
+    """BoxLabels holds an image's COCO annotations, with the model's class as `category_id`."""
 
     annotations: Sequence[dict[str, Any]]
 
 
 def unmatched(ious: Array, first: tuple[Array, Array], second: tuple[Array, Array]) -> list[Array]:
-    """For each side, given as (scores, classes), which boxes are confident and lack a twin.
+    """Return for each side, given as (scores, classes), the confident boxes with no match.
 
-    A twin may have any score, so a box that only slips across the threshold is no disagreement.
+    A match may have any score, so a box that only slips across the threshold is no disagreement.
     """
     likeness = np.where((first[1][:, None] == second[1]) & (ious >= _SAME_BOX_IOU), ious, 0)
     likeness[(first[0][:, None] < CONFIDENT) & (second[0] < CONFIDENT)] = 0
-    lonely = [scores >= CONFIDENT for scores, _ in (first, second)]
+    is_unmatched = [scores >= CONFIDENT for scores, _ in (first, second)]
     while likeness.any():
         row, column = np.unravel_index(likeness.argmax(), likeness.shape)
-        lonely[0][row] = lonely[1][column] = False
-        likeness[row], likeness[:, column] = 0, 0
-    return lonely
+        is_unmatched[0][row] = is_unmatched[1][column] = False
+        likeness[row] = likeness[:, column] = 0
+    return is_unmatched
 
 
 def coco_map(found: Sequence[Array], labels: Sequence[BoxLabels]) -> dict[str, float]:
-    """Percentages from pycocotools. Each image's array has rows of (corners, score, class)."""
+    """Return pycocotools' percentages. Each image's array has rows of (corners, score, class)."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 

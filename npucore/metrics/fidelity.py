@@ -1,4 +1,4 @@
-"""How close one output stays to the reference's, whole and slice by slice."""
+"""This module measures how close an output stays to the reference, whole and slice by slice."""
 
 import math
 
@@ -17,7 +17,7 @@ _DEAD_SLICE_ENERGY = 2.0**-48
 
 
 def sqnr_db(signal: float, noise: float) -> float:
-    """The ratio of two sums of squares."""
+    """Return the ratio of two sums of squares, in decibels."""
     if noise == 0:
         return SQNR_LIMIT_DB
     if signal == 0:
@@ -27,17 +27,18 @@ def sqnr_db(signal: float, noise: float) -> float:
 
 
 class Fidelity:
+    """Fidelity accumulates the error of one output over many samples."""
+
     def __init__(self, shape: tuple[int | None, ...]) -> None:
         self._signal = self._noise = self._cosines = 0.0
         self._samples = self._values = 0
         # Channels come first or last, and nothing in a model says which.
         axes = {min(1, len(shape) - 1), len(shape) - 1} if shape else set()
-        self._slices = {
-            axis: np.zeros((2, size)) for axis in sorted(axes) if (size := shape[axis] or 0) > 1
-        }
+        sizes = {axis: shape[axis] or 0 for axis in sorted(axes)}
+        self._slices = {axis: np.zeros((2, size)) for axis, size in sizes.items() if size > 1}
 
     def add(self, expected: Array, actual: Array) -> None:
-        """Positions where the reference itself is not finite, as in masked logits, do not count."""
+        """Count one sample, except where the reference is not finite, as in masked logits."""
         is_counted = np.isfinite(expected)
         wanted = np.where(is_counted, expected, 0).astype(np.float64)
         got = np.where(is_counted, actual, 0).astype(np.float64)
@@ -53,12 +54,12 @@ class Fidelity:
             sums += squares.sum(tuple(1 + other for other in range(wanted.ndim) if other != axis))
 
     def result(self) -> OutputFidelity:
-        slices = [
-            Slice(axis=axis, index=index, sqnr_db=sqnr_db(*sums[:, index]))
-            for axis, sums in self._slices.items()
-            if self._values >= _LEAST_SLICE_VALUES * sums.shape[1] and sums[0].any()
-            for index in [_noisiest(sums)]
-        ]
+        """Return the figures for all the samples so far."""
+        slices = []
+        for axis, sums in self._slices.items():
+            if self._values >= _LEAST_SLICE_VALUES * sums.shape[1] and sums[0].any():
+                index = _noisiest(sums)
+                slices.append(Slice(axis=axis, index=index, sqnr_db=sqnr_db(*sums[:, index])))
         return OutputFidelity(
             sqnr_db=sqnr_db(self._signal, self._noise),
             cosine=self._cosines / self._samples,
@@ -67,7 +68,7 @@ class Fidelity:
 
 
 def _noisiest(sums: Array) -> int:
-    """The slice with the most noise for its signal. A dead one has no meaningful ratio."""
+    """Return the slice with the most noise for its signal, among those with a signal."""
     signal, noise = sums
     is_alive = signal > signal.max() * _DEAD_SLICE_ENERGY
     return int(np.divide(noise, signal, out=np.full_like(noise, -1), where=is_alive).argmax())

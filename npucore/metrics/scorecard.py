@@ -1,6 +1,8 @@
-"""The fidelity of all of one row's outputs, gathered an inference at a time."""
+"""This module gathers the fidelity of all of a row's outputs, one inference at a time."""
 
 from collections.abc import Sequence
+
+import numpy as np
 
 from npucore.contracts.results import OutputFidelity
 from npucore.contracts.tensors import Sample, TensorSpec
@@ -12,6 +14,8 @@ _HIDDEN_BY_DB = 20.0
 
 
 class Scorecard:
+    """A Scorecard accumulates the fidelity of each output of a model."""
+
     def __init__(self, outputs: Sequence[TensorSpec]) -> None:
         self._fidelity = {spec.name: Fidelity(spec.shape) for spec in outputs}
 
@@ -19,24 +23,22 @@ class Scorecard:
         self._has_embeddings = False
 
     def add(self, expected: Sample, actual: Sample, inputs: Sample | None = None) -> None:
+        """Count one inference. With an `attention_mask`, also compare the pooled embeddings."""
         for name, fidelity in self._fidelity.items():
             fidelity.add(expected[name], actual[name])
-        mask, first = (inputs or {}).get("attention_mask"), next(iter(self._fidelity), None)
-        if (
-            first
-            and mask is not None
-            and mask.ndim == 2
-            and expected[first].shape[:-1] == mask.shape
-        ):
+        mask = (inputs or {}).get("attention_mask", np.empty(0))
+        first = next(iter(self._fidelity), None)
+        if first and mask.ndim == 2 and expected[first].shape[:-1] == mask.shape:
             sums = [(side[first] * (mask > 0)[..., None]).sum(1) for side in (expected, actual)]
             self._embeddings.add(sums[0], sums[1])
             self._has_embeddings = True
 
     def outputs(self) -> dict[str, OutputFidelity]:
+        """Return the fidelity of each output, by name."""
         return {name: fidelity.result() for name, fidelity in self._fidelity.items()}
 
     def metrics(self) -> dict[str, float]:
-        """Those of the worst output, so that a good one cannot hide it."""
+        """Return each metric for its worst output, so that a good output cannot hide it."""
         outputs = self.outputs().values()
         figures = {
             "sqnr_db": [output.sqnr_db for output in outputs],
@@ -47,6 +49,7 @@ class Scorecard:
         return {name: min(values) for name, values in figures.items() if values}
 
     def warnings(self) -> list[str]:
+        """Return a warning for each output whose good total hides a ruined slice."""
         return [
             f'Output "{name}" reads {output.sqnr_db:.1f} dB, but index {worst.index} of axis '
             f"{worst.axis} has only {worst.sqnr_db:.1f} dB. If the output joins values of very "

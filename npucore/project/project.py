@@ -20,7 +20,7 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.dataset import Dataset, open_dataset
 from npucore.data.feed import Feed
-from npucore.data.synthetic import made_up_sample
+from npucore.data.synthetic import synthetic_sample
 from npucore.discovery.registry import code_digest
 from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
 from npucore.host.cache import Cache
@@ -210,7 +210,7 @@ class Project:
             dataset = None if is_missing else self._dataset(key, inputs)
             if dataset is not None:
                 return next(iter(dataset))
-        return made_up_sample(inputs)
+        return synthetic_sample(inputs)
 
     def _bound_to_model(self, row: ResolvedRow, normalised: Normalised) -> ResolvedRow:
         """Resolve the row's overrides, cuts and fused steps against the normalised model."""

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npucore.graph.editing import constant, is_op, operand, sole_reader, static_shape
 from npucore.quant.layers import Layer
 from npucore.quant.operands import clipping_bounds, data_inputs
-from npucore.quant.state import Subject
+from npucore.quant.state import ModelState
 
 _POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 
@@ -26,18 +26,18 @@ class ChannelGroup:
     """The Clip nodes with an upper limit, which would have to differ between channels."""
 
 
-def channel_groups(subject: Subject) -> Iterator[ChannelGroup]:
+def channel_groups(state: ModelState) -> Iterator[ChannelGroup]:
     """Yield each group that can be scaled, from the end of the model to its start."""
     visited: set[ir.Value] = set()
-    for node in reversed(subject.editor.graph):
+    for node in reversed(state.editor.graph):
         start = node.outputs[0]
-        if start in visited or not _is_writer(subject, node):
+        if start in visited or not _is_writer(state, node):
             continue
         group, waiting, is_closed = ChannelGroup(), [start], True
         members = {start}
         while waiting:
             group.tensors.append(waiting.pop())
-            neighbours = _join(subject, group.tensors[-1], group)
+            neighbours = _join(state, group.tensors[-1], group)
             # A tensor that an earlier search reached belongs to a group that was not closed.
             is_closed = is_closed and neighbours is not None and visited.isdisjoint(neighbours)
             for neighbour in neighbours or ():
@@ -49,15 +49,15 @@ def channel_groups(subject: Subject) -> Iterator[ChannelGroup]:
             yield group
 
 
-def _join(subject: Subject, value: ir.Value, group: ChannelGroup) -> list[ir.Value] | None:
+def _join(state: ModelState, value: ir.Value, group: ChannelGroup) -> list[ir.Value] | None:
     """Add the nodes at `value`. Return the tensors tied to it, or None if it cannot be scaled."""
-    producer, axis = value.producer(), _axis(subject, value)
+    producer, axis = value.producer(), _axis(state, value)
     if producer is None or axis is None or value.is_graph_output():
         return None
     tied: list[ir.Value] = []
-    if _is_writer(subject, producer):
+    if _is_writer(state, producer):
         group.writers.append(producer)
-    elif _passes(subject, producer):
+    elif _passes(state, producer):
         tied += [source for _, source in data_inputs(producer) if source.const_value is None]
         bounds = clipping_bounds(producer)
         if bounds and np.isfinite(bounds[1]):
@@ -65,19 +65,19 @@ def _join(subject: Subject, value: ir.Value, group: ChannelGroup) -> list[ir.Val
     else:
         return None
     for node, index in value.uses():
-        layer = subject.integer_layer(node)
+        layer = state.integer_layer(node)
         if layer and index == 0 and axis == _layer_axis(node, value):
             group.readers.append(layer)
-        elif _passes(subject, node):
+        elif _passes(state, node):
             tied.append(node.outputs[0])
         else:
             return None
     return tied
 
 
-def _axis(subject: Subject, value: ir.Value | None) -> int | None:
+def _axis(state: ModelState, value: ir.Value | None) -> int | None:
     """Return the axis along which the tensor's channels were observed, if its values are finite."""
-    seen = subject.statistics.get(str(value.name)) if value else None
+    seen = state.statistics.get(str(value.name)) if value else None
     is_tame = seen is not None and max(-seen.low, seen.high) < 1e9
     return seen.axis if seen and is_tame else None
 
@@ -87,24 +87,24 @@ def _layer_axis(node: ir.Node, value: ir.Value) -> int:
     return 1 if is_map else len(static_shape(value) or ()) - 1
 
 
-def _is_writer(subject: Subject, node: ir.Node) -> bool:
+def _is_writer(state: ModelState, node: ir.Node) -> bool:
     result = node.outputs[0]
-    if _axis(subject, result) != _layer_axis(node, result):
+    if _axis(state, result) != _layer_axis(node, result):
         return False
     if is_op(node, "LayerNormalization", "InstanceNormalization"):
         gain, channels = constant(node.inputs[1]), (result.shape or ())[_layer_axis(node, result)]
         is_layer = gain is not None and gain.shape == (channels,)
     else:
-        is_layer = subject.integer_layer(node) is not None
+        is_layer = state.integer_layer(node) is not None
     return is_layer and (operand(node, 2) is None or constant(node.inputs[2]) is not None)
 
 
-def _passes(subject: Subject, node: ir.Node) -> bool:
+def _passes(state: ModelState, node: ir.Node) -> bool:
     """Return True if scaling a channel of the inputs scales that channel of the output alike."""
-    if node.domain != "" or node.graph is not subject.editor.graph or not node.inputs:
+    if node.domain != "" or node.graph is not state.editor.graph or not node.inputs:
         return False
     source, result = node.inputs[0], node.outputs[0]
-    before, after = _axis(subject, source), _axis(subject, result)
+    before, after = _axis(state, source), _axis(state, result)
     first, second = static_shape(source), static_shape(result)
     if before is None or after is None or not first or not second or first[before] != second[after]:
         return False
@@ -112,7 +112,7 @@ def _passes(subject: Subject, node: ir.Node) -> bool:
         return bool(np.prod(first[before:]) == np.prod(second[after:]))
     if is_op(node, "Add", "Sub"):
         other = node.inputs[1]
-        return before == after == _axis(subject, other) and first == second == static_shape(other)
+        return before == after == _axis(state, other) and first == second == static_shape(other)
     bounds = clipping_bounds(node)
     if bounds:
         is_fused = source is not None and sole_reader(source) is not None

@@ -29,7 +29,7 @@ from npucore.quant.precisions import assign_precisions
 from npucore.quant.qdq import required_opset, write_qdq
 from npucore.quant.ranges import Ranges, choose_ranges
 from npucore.quant.refinement import add_missing_biases, refine_layers
-from npucore.quant.state import Subject
+from npucore.quant.state import ModelState
 
 
 class Engine:
@@ -64,9 +64,9 @@ class Engine:
                     moments = calibration.moments(model)
             statistics = calibration.statistics(model)
         graph = load_model(model)
-        subject, plan, warnings = self._plan(graph, recipe, model.imported, statistics, moments)
+        state, plan, warnings = self._plan(graph, recipe, model.imported, statistics, moments)
         before = save_model(graph, folder / "unrounded.onnx") if unrounded else None
-        refine_layers(subject, plan)
+        refine_layers(state, plan)
         encodings = folder / "encodings.json" if plan.activations else None
         if encodings:
             write_encodings(graph.graph, plan, encodings)
@@ -112,7 +112,7 @@ class Engine:
         statistics: Mapping[str, TensorStatistics],
         moments: Mapping[str, LayerMoments],
         placeholders: Ranges | None = None,
-    ) -> tuple[Subject, Plan, list[str]]:
+    ) -> tuple[ModelState, Plan, list[str]]:
         """Rewrite `graph` in float, and return its state, its plan and any warnings."""
         editor, rules = Editor(graph), self._rules
         warnings = [] if self._is_float32 else shrink_masks(editor, statistics, recipe, rules)
@@ -122,20 +122,20 @@ class Engine:
             inputs = apply_imported(editor, imported, recipe, rules, extremes)
         recipe = inputs.recipe
         precisions, remarks = assign_precisions(graph.graph, recipe, rules, inputs.ranges)
-        subject = Subject(editor, recipe, rules, precisions, dict(statistics), moments)
+        state = ModelState(editor, recipe, rules, precisions, dict(statistics), moments)
         if imported is None:
-            warnings += widen_joins(subject, extremes)
-        separate_shared_constants(subject)
+            warnings += widen_joins(state, extremes)
+        separate_shared_constants(state)
         if moments and "cle" in recipe.algorithms:
-            warnings += equalize(subject)
-        add_missing_biases(subject)
+            warnings += equalize(state)
+        add_missing_biases(state)
         given = {name: span for name, span in inputs.ranges.items() if span != extremes.get(name)}
         ranges = {}
         for bits in (8, 16) if recipe.has_integers else ():
-            own = placeholders or choose_ranges(graph.graph, subject.statistics, self._method, bits)
+            own = placeholders or choose_ranges(graph.graph, state.statistics, self._method, bits)
             ranges[bits] = {**own, **given}
-        plan = make_plan(subject, ranges, inputs.given, self._method)
-        return subject, plan, [*warnings, *inputs.warnings, *remarks]
+        plan = make_plan(state, ranges, inputs.given, self._method)
+        return state, plan, [*warnings, *inputs.warnings, *remarks]
 
     def _write(self, graph: ir.Model, plan: Plan, warnings: list[str], folder: Path) -> Quantized:
         source = save_model(graph, folder / "float.onnx")

@@ -19,56 +19,56 @@ from npucore.quant.operands import (
     weight_of,
 )
 from npucore.quant.ranges import Ranges
-from npucore.quant.state import Subject
+from npucore.quant.state import ModelState
 
 
-def separate_shared_constants(subject: Subject) -> None:
+def separate_shared_constants(state: ModelState) -> None:
     """Give each integer node its own copy of a constant, since each needs its own scale."""
-    for node in filter(subject.integer_precision, subject.editor.graph):
+    for node in filter(state.integer_precision, state.editor.graph):
         for index, value in data_inputs(node):
             if value.const_value is not None and sole_reader(value) is None:
-                subject.editor.set_constant(node, index, value.const_value.numpy())
+                state.editor.set_constant(node, index, value.const_value.numpy())
 
 
 def make_plan(
-    subject: Subject,
+    state: ModelState,
     ranges: Mapping[int, Ranges],
     given: Mapping[str, Encoding],
     method: RangeMethod,
 ) -> Plan:
     """Return the plan. `ranges` are by activation bits, and `given` encodings are used as is."""
-    widened = {bits: _widened(subject, own) for bits, own in ranges.items()}
-    planner = _Planner(subject, widened, given, method)
-    for node in subject.editor.graph:
-        precision = subject.integer_precision(node)
+    widened = {bits: _widened(state, own) for bits, own in ranges.items()}
+    planner = _Planner(state, widened, given, method)
+    for node in state.editor.graph:
+        precision = state.integer_precision(node)
         if precision and node.name not in planner.fused:
             planner.visit(node, precision)
     return Plan(
-        precisions=dict(subject.precisions),
+        precisions=dict(state.precisions),
         activations=planner.activations,
         conversions=planner.conversions,
         constants=planner.constants,
         fused=planner.fused,
-        has_float_outputs=subject.rules.integer_layers is not None,
+        has_float_outputs=state.rules.integer_layers is not None,
         narrowed=frozenset(planner.narrowed),
     )
 
 
-def _widened(subject: Subject, ranges: Ranges) -> Ranges:
+def _widened(state: ModelState, ranges: Ranges) -> Ranges:
     """Return the ranges, stretched where an output shares an encoding or a Clip needs a margin."""
-    widened, rules = dict(ranges), subject.rules
-    for node in reversed(subject.editor.graph):
+    widened, rules = dict(ranges), state.rules
+    for node in reversed(state.editor.graph):
         source = operand(node, 0)
         if source is None or source.name not in widened:
             continue
         name = str(source.name)
-        if node.op_type in rules.shares_encoding and subject.integer_precision(node):
+        if node.op_type in rules.shares_encoding and state.integer_precision(node):
             # An output can exceed its input, as when Pad adds a value.
             names = [name, *(str(value.name) for value in float_outputs(node))]
             if all(other in widened for other in names):
                 lows, highs = zip(*(widened[other] for other in names), strict=True)
                 widened[name] = min(lows), max(highs)
-        elif clipping_bounds(node) and not subject.integer_precision(source.producer()):
+        elif clipping_bounds(node) and not state.integer_precision(source.producer()):
             low, high = widened[name]
             margin = (high - low) * rules.clip_input_margin if rules.clip_input_margin else 0
             widened[name] = low - margin, high + margin
@@ -80,16 +80,16 @@ class _Planner:
 
     def __init__(
         self,
-        subject: Subject,
+        state: ModelState,
         ranges: Mapping[int, Ranges],
         given: Mapping[str, Encoding],
         method: RangeMethod,
     ) -> None:
         self._method = method
         self._given = given
-        self._subject = subject
+        self._state = state
         self._ranges = ranges
-        self._rules = subject.rules
+        self._rules = state.rules
         self.activations: dict[str, Encoding] = {}
         self.conversions: dict[str, Encoding] = {}
         self.constants: dict[str, Encoding] = {}
@@ -127,7 +127,7 @@ class _Planner:
         least = affine.least_weight_scale(constant(bias_of(node)), data)
         if not (is_op(node, *LAYERS) and self._rules.signed_weights):
             return affine.unsigned_weight(weight, least, self._rules.least_range)
-        axis = scale_axis(node, self._subject.recipe, self._rules)
+        axis = scale_axis(node, self._state.recipe, self._rules)
         # A depthwise kernel is too few weights to hide 4-bit errors among, or to save much.
         is_depthwise = node.attributes.get_int("group", 1) > 1 and weight.shape[1] == 1
         is_per_tensor_conv = axis is None and node.op_type.startswith("Conv")
@@ -149,7 +149,7 @@ class _Planner:
         name = str(value.name)
         if name not in self.activations:
             # It comes from an input or a float node: encode it for its most exacting reader.
-            readers = map(self._subject.integer_precision, value.consumers())
+            readers = map(self._state.integer_precision, value.consumers())
             widest = max(precision.activation_bits for precision in readers if precision)
             self.activations[name] = self._own(value, widest)
         if self.activations[name].bits == bits:
@@ -174,7 +174,7 @@ class _Planner:
             return False
         follower = sole_reader(node.outputs[0])
         bounds = clipping_bounds(follower) if follower else None
-        precision = self._subject.integer_precision(follower)
+        precision = self._state.integer_precision(follower)
         if not (follower and bounds and precision and precision.activation_bits == bits):
             return False
         encoding = self._own(follower.outputs[0], bits)

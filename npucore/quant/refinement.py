@@ -13,25 +13,25 @@ from npucore.quant.algorithms.adaptive_rounding import round_adaptively
 from npucore.quant.algorithms.bias_correction import corrected_bias
 from npucore.quant.layers import Layer
 from npucore.quant.operands import bias_of
-from npucore.quant.state import Subject
+from npucore.quant.state import ModelState
 
 
-def add_missing_biases(subject: Subject) -> None:
+def add_missing_biases(state: ModelState) -> None:
     """Give each layer a bias before the plan is made, so that it can be corrected."""
-    if "bias_correction" in subject.recipe.algorithms:
-        for layer in _layers(subject):
+    if "bias_correction" in state.recipe.algorithms:
+        for layer in _layers(state):
             if layer.node.op_type != "MatMul" and operand(layer.node, 2) is None:
                 groups, outputs, _ = layer.matrices.shape
-                subject.editor.set_constant(layer.node, 2, np.zeros(groups * outputs, np.float32))
+                state.editor.set_constant(layer.node, 2, np.zeros(groups * outputs, np.float32))
 
 
-def refine_layers(subject: Subject, plan: Plan) -> None:
+def refine_layers(state: ModelState, plan: Plan) -> None:
     """Apply adaptive rounding and bias correction, if the recipe names them."""
-    algorithms = subject.recipe.algorithms
+    algorithms = state.recipe.algorithms
     if not {"adaptive_rounding", "bias_correction"}.intersection(algorithms):
         return
-    for layer in _layers(subject):
-        node, moments = layer.node, subject.moments(layer)
+    for layer in _layers(state):
+        node, moments = layer.node, state.moments(layer)
         encoding, weights = plan.constants[str(getattr(node.inputs[1], "name", ""))], layer.matrices
         bias = constant(bias_of(node)) if "bias_correction" in algorithms else None
         scales = np.resize(np.array(encoding.scale, np.float32), (*weights.shape[:2], 1))
@@ -42,14 +42,14 @@ def refine_layers(subject: Subject, plan: Plan) -> None:
                 weights / scales, (lowest, highest), moments, step, has_bias=bias is not None
             )
             rounded *= scales
-            subject.editor.set_constant(node, 1, layer.as_weight(rounded))
+            state.editor.set_constant(node, 1, layer.as_weight(rounded))
         else:
             rounded = (
                 layer.as_matrices(encoding.quantize(layer.weight)) - encoding.zero_point[0]
             ) * scales
         if bias is not None:
-            subject.editor.set_constant(node, 2, corrected_bias(bias, rounded - weights, moments))
+            state.editor.set_constant(node, 2, corrected_bias(bias, rounded - weights, moments))
 
 
-def _layers(subject: Subject) -> Iterator[Layer]:
-    return filter(None, map(subject.integer_layer, subject.editor.graph))
+def _layers(state: ModelState) -> Iterator[Layer]:
+    return filter(None, map(state.integer_layer, state.editor.graph))

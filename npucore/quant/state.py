@@ -17,7 +17,7 @@ from npucore.quant.statistics import bins_of
 
 
 @dataclass
-class Subject:
+class ModelState:
     """A state has the graph that is being rewritten, and all that is known about it so far."""
 
     editor: Editor

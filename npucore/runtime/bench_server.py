@@ -17,7 +17,7 @@ from npucore.data.dataset import open_dataset
 from npucore.data.feed import Feed
 from npucore.data.source import Picture
 from npucore.data.spec import DataSpec
-from npucore.data.synthetic import made_up_sample
+from npucore.data.synthetic import synthetic_sample
 from npucore.runtime.loaded_bundle import Frame, LoadedBundle
 from npucore.runtime.locate import Locator
 from npucore.runtime.open import feed_of
@@ -93,7 +93,7 @@ class BenchServer:
         """Return the network's first input, and the frames. Decoding an image is a timed step."""
         if data is None:
             self._feed = Feed(Pipeline(), self._feed.inputs, self._feed.network_inputs)
-            sample = made_up_sample(self._feed.inputs)
+            sample = synthetic_sample(self._feed.inputs)
             return sample, [sample]
         dataset = open_dataset(data, self._feed, key="", scratch=Path())
         frames = list(dataset.source.read(dataset.indices))

@@ -1,1 +1,1 @@
-"""Operator pipelines: from an image to a model input, and from its outputs to results."""
+"""This package holds the pipeline steps that turn images into inputs, and outputs into results."""

@@ -1,4 +1,4 @@
-"""Boxes as (left, top, right, bottom), and detections in the form that every pipeline gives."""
+"""This module handles boxes, as (left, top, right, bottom), and lists of detections."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,7 @@ DETECTION_NAMES = ("boxes", "scores", "classes", "count")
 
 
 def overlaps(first: Array, second: Array, *, of_smaller: bool = False) -> Array:
-    """The intersection of each pair over their union, or over the smaller of the two."""
+    """Return each pair's intersection over their union, or over the smaller box's area."""
     a, b = first[:, None].astype(np.float64), second[None].astype(np.float64)
     sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
     shared = sides.clip(0).prod(-1)
@@ -24,39 +24,41 @@ def overlaps(first: Array, second: Array, *, of_smaller: bool = False) -> Array:
 
 @dataclass(frozen=True)
 class Detections:
+    """Detections holds the boxes found in one image, with a score and a class for each."""
+
     boxes: Array
     scores: Array
     classes: Array
 
     @classmethod
     def unpack(cls, tensors: Sample) -> Self:
+        """Return the detections in the padded tensors that `pack` or a fused model made."""
         count = int(tensors["count"].item())
         boxes, scores, classes = (tensors[name][0, :count] for name in DETECTION_NAMES[:3])
         return cls(boxes, scores, classes.astype(np.int64))
 
     def pack(self, length: int) -> Sample:
-        """Padded with zeros to one length, so that results stack and NPUs can give them."""
+        """Return tensors that are padded with zeros to `length`, as NPUs need fixed shapes."""
         count = min(len(self.scores), length)
-        packed = {"count": np.array([count], np.int32)}
-        for name, array in zip(
-            DETECTION_NAMES, (self.boxes, self.scores, self.classes), strict=False
-        ):
+        packed = {}
+        for name, array in vars(self).items():
             packed[name] = np.zeros((1, length, *array.shape[1:]), np.float32)
             packed[name][0, :count] = array[:count]
-        return {name: packed[name] for name in DETECTION_NAMES}
+        return packed | {"count": np.array([count], np.int32)}
 
     def take(self, chosen: Array) -> Self:
+        """Return the detections that an index array or a mask selects."""
         return type(self)(self.boxes[chosen], self.scores[chosen], self.classes[chosen])
 
     def in_image(self, geometry: Geometry, size: Size | None) -> Self:
-        """From the network's input back to the image, and cut at its `size` if that is given."""
+        """Return the boxes in the original image's pixels, clipped to `size` if it is given."""
         boxes = (self.boxes - np.tile(geometry.offset[::-1], 2)) / np.tile(geometry.scale[::-1], 2)
         if size is not None:
             boxes = boxes.clip(0, np.tile(size[::-1], 2))
         return type(self)(boxes.astype(np.float32), self.scores, self.classes)
 
     def suppressed(self, iou: float, most: int) -> Self:
-        """Greedy non-maximum suppression within each class, best first."""
+        """Return what greedy non-maximum suppression keeps within each class, best first."""
         waiting = np.argsort(-self.scores, kind="stable")
         kept: list[int] = []
         while waiting.size and len(kept) < most:

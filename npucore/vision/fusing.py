@@ -1,6 +1,6 @@
-"""Which steps can be part of a model at all, whatever its target."""
+"""This module decides which pipeline steps can become part of a model, whatever its target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from npucore.contracts.errors import InputError
@@ -20,20 +20,17 @@ _RESULTS = {
 
 
 def obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | None:
-    """Why the steps in `pipeline.fused` cannot be fused, if they cannot."""
+    """Return the reason why the steps in `pipeline.fused` cannot be fused, or None."""
     fused = pipeline.fused
     for chain in (list(reversed(list(pipeline.preprocess))), list(pipeline.postprocess)):
         for nearer, further in pairwise(chain):
             if further in fused and nearer not in fused:
-                return (
-                    f"{further} cannot be fused while {nearer}, between it and the model, is not."
-                )
+                return f"{further} cannot be fused while {nearer} runs on the host. Fuse both."
     steps: dict[str, Operator] = {**pipeline.preprocess, **pipeline.postprocess}
     for label in filter(fused.__contains__, steps):
         step = steps[label]
-        if type(step) is not OPERATORS.get(kind_of(label)) or isinstance(
-            step, postprocess.CropRois
-        ):
+        is_built_in = type(step) is OPERATORS.get(kind_of(label))
+        if not is_built_in or isinstance(step, postprocess.CropRois):
             return f"{label} runs only on the host."
         if isinstance(step, preprocess.Resampling) and step.matches == "pillow":
             return f"{label} cannot be fused while it matches Pillow. Set its matches: opencv."
@@ -45,30 +42,25 @@ def _entry_obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | N
     label, step = list(pipeline.preprocess.items())[first]
     if len(inputs) != 1:
         return f"{label} cannot be fused into a model with several inputs."
-    if any(
-        isinstance(earlier, preprocess.Normalize)
-        for earlier in list(pipeline.preprocess.values())[:first]
-    ):
+    on_host = list(pipeline.preprocess.values())[:first]
+    if any(isinstance(earlier, preprocess.Normalize) for earlier in on_host):
         return f"{label} cannot be fused behind normalize on the host, as the input is uint8."
     if isinstance(step, preprocess.Nv12) and pipeline.tiling:
         return f"{label} cannot be fused, because tiles are cut from the converted frame."
-    if (
-        not isinstance(step, preprocess.Nv12 | preprocess.FrameSize)
-        and pipeline.sizes()[first] is None
-    ):
+    states_size = isinstance(step, preprocess.Nv12 | preprocess.FrameSize)
+    if not states_size and pipeline.sizes()[first] is None:
         return f"{label} cannot be fused, as images differ in size there. Put frame_size first."
     return None
 
 
 def fusion_of(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Fusion:
-    ahead, behind = (
-        [
-            Step(name=label, settings=step.model_dump())
-            for label, step in chain.items()
-            if label in pipeline.fused
-        ]
-        for chain in (pipeline.preprocess, pipeline.postprocess)
-    )
+    """Return the record of the fused steps, with the uint8 input that they give the model."""
+
+    def fused_steps(chain: Mapping[str, Operator]) -> tuple[Step, ...]:
+        labels = [label for label in chain if label in pipeline.fused]
+        return tuple(Step(name=label, settings=chain[label].model_dump()) for label in labels)
+
+    ahead, behind = fused_steps(pipeline.preprocess), fused_steps(pipeline.postprocess)
     frame = None
     if ahead:
         first = len(pipeline.preprocess) - len(ahead)
@@ -81,10 +73,10 @@ def fusion_of(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Fusion:
             shape = (1, height * 3 // 2, width, 1)
         name = "frame" if inputs[0].name == "pixels" else "pixels"
         frame = TensorSpec(name=name, dtype="uint8", shape=shape)
-    return Fusion(before=tuple(ahead), after=tuple(behind), frame=frame, network_input=inputs[0])
+    return Fusion(before=ahead, after=behind, frame=frame, network_input=inputs[0])
 
 
 def result_names(pipeline: Pipeline) -> tuple[str, ...]:
-    """What the last fused postprocess step gives, if there is one."""
+    """Return the output names of the last fused postprocess step, if there is one."""
     fused = [kind_of(label) for label in pipeline.postprocess if label in pipeline.fused]
     return _RESULTS[fused[-1]] if fused else ()

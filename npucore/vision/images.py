@@ -1,4 +1,4 @@
-"""Decoding image files."""
+"""This module decodes image files, and tells how a model's input holds an image."""
 
 import math
 import warnings
@@ -19,7 +19,7 @@ _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 
 def read_image(path: Path, *, grey: bool) -> Array:
-    """uint8 pixels as [height, width, channels], upright, in RGB order or grey."""
+    """Return upright uint8 pixels as [height, width, channels], in RGB order or in grey."""
     too_large = InputError(f"{path}: over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
     try:
         with warnings.catch_warnings():
@@ -45,20 +45,25 @@ def read_image(path: Path, *, grey: bool) -> Array:
 
 
 def read_frame(path: Path) -> Array:
-    """The bytes of a raw camera frame, which only the pipeline knows the shape of."""
+    """Return the bytes of a raw camera frame. Only the pipeline knows its shape."""
     if path.stat().st_size > MAX_PIXELS * 3 // 2:
         raise InputError(f"{path}: over the limit of {MAX_PIXELS:,} pixels. Give one frame a file.")
     return np.fromfile(path, np.uint8)
 
 
+def size_of(pixels: Array) -> tuple[int, int]:
+    """Return the height and the width of an image."""
+    return pixels.shape[0], pixels.shape[1]
+
+
 def is_channels_last(spec: TensorSpec) -> bool:
-    """Channels are few, so an input is taken as NHWC if only its last axis can be them."""
+    """Return True if only the input's last axis is short enough to be its channels."""
     shape = spec.static_shape
     return shape[-1] <= 4 < shape[-3]
 
 
 def image_shape(spec: TensorSpec) -> tuple[int, int, int]:
-    """The height, width and channels of an input. Raises ValueError if it is not one image."""
+    """Return an input's height, width and channels. Raise ValueError if it is no image."""
     shape = spec.static_shape
     if len(shape) < 3 or math.prod(shape[:-3]) != 1:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""The preprocess steps as ONNX nodes, on float pixels as [1, channels, height, width]."""
+"""This module writes preprocess steps as ONNX nodes, on floats as [1, channels, height, width]."""
 
 import numpy as np
 import onnx_ir as ir
@@ -7,21 +7,22 @@ from npucore.contracts.operators import Preprocess, Size
 from npucore.graph.tape import Tape
 from npucore.vision import preprocess
 
+_LIKE_OPENCV = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
-def add_step(tape: Tape, step: Preprocess, x: ir.Value, size: Size, *, is_whole: bool) -> ir.Value:
-    """`is_whole` says that the host would still hold uint8 here, and so round."""
+
+def add_step(tape: Tape, step: Preprocess, x: ir.Value, size: Size, *, is_uint8: bool) -> ir.Value:
+    """Return the step's result. `is_uint8` says that the host would round to uint8 here."""
     match step:
         case preprocess.Nv12():
             return _from_yuv(tape, step, x)
         case preprocess.ColorOrder(order="bgr"):
             return tape("Gather", x, [2, 1, 0], axis=1)
         case preprocess.Resize():
-            return _resize(tape, step, x, step.place(size).size, is_whole)
+            return _resize(tape, step, x, step.place(size).size, is_uint8)
         case preprocess.Letterbox():
             inner, pad = step.layout(size)
-            return add_step(
-                tape, pad, _resize(tape, step, x, inner, is_whole), inner, is_whole=is_whole
-            )
+            resized = _resize(tape, step, x, inner, is_uint8)
+            return add_step(tape, pad, resized, inner, is_uint8=is_uint8)
         case preprocess.CenterCrop():
             corner = step.corner(size)
             return tape("Slice", x, corner, np.add(corner, step.size), [2, 3])
@@ -37,15 +38,8 @@ def add_step(tape: Tape, step: Preprocess, x: ir.Value, size: Size, *, is_whole:
 def _from_yuv(tape: Tape, step: preprocess.Nv12, planes: ir.Value) -> ir.Value:
     height, width = step.size
     pairs = tape("Reshape", tape.slice(planes, 2, height), [1, height // 2, width // 2, 2])
-    chroma = tape(
-        "Resize",
-        tape("Transpose", pairs, perm=[0, 3, 1, 2]),
-        None,
-        [1.0, 1.0, 2.0, 2.0],
-        mode="nearest",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )
+    chroma = tape("Transpose", pairs, perm=[0, 3, 1, 2])
+    chroma = tape("Resize", chroma, None, [1.0, 1.0, 2.0, 2.0], mode="nearest", **_LIKE_OPENCV)
     rows, black = preprocess.YUV_MATRICES[step.matrix]
     matrix = np.array(rows)[:, [0, 2, 1] if step.is_v_first else [0, 1, 2]] / 256
     yuv = tape("Concat", tape.slice(planes, 2, 0, height), chroma, axis=1)
@@ -54,11 +48,10 @@ def _from_yuv(tape: Tape, step: preprocess.Nv12, planes: ir.Value) -> ir.Value:
 
 
 def _resize(
-    tape: Tape, step: preprocess.Resampling, x: ir.Value, size: Size, is_whole: bool
+    tape: Tape, step: preprocess.Resampling, x: ir.Value, size: Size, is_uint8: bool
 ) -> ir.Value:
     sizes = tape("Concat", tape.slice(tape("Shape", x), 0, 0, 2), size, axis=0)
     if step.interpolation == "nearest":
-        placing = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return tape("Resize", x, None, None, sizes, mode="nearest", **placing)
+        return tape("Resize", x, None, None, sizes, mode="nearest", **_LIKE_OPENCV)
     x = tape("Resize", x, None, None, sizes, mode=step.interpolation.removeprefix("bi"))
-    return tape("Clip", tape("Floor", tape("Add", x, 0.5)), 0.0, 255.0) if is_whole else x
+    return tape("Clip", tape("Floor", tape("Add", x, 0.5)), 0.0, 255.0) if is_uint8 else x

@@ -1,4 +1,4 @@
-"""Pipeline steps as parts of an ONNX model."""
+"""This module adds pipeline steps to an ONNX model, ahead of its input or behind its outputs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,14 +29,13 @@ def prepend(
     tape = Tape(editor, "preprocess")
     pixels = value_of(frame)
     x = tape("Transpose", tape.to_float(pixels), perm=[0, 3, 1, 2])
-    size, is_whole = (frame.static_shape[1], frame.static_shape[2]), True
+    size = (frame.static_shape[1], frame.static_shape[2])
+    is_uint8 = True
     for label, step in steps.items():
         tape.scope = f"preprocess/{label}"
-        x = add_step(tape, step, x, size, is_whole=is_whole)
-        size, is_whole = (
-            step.place(size).size,
-            is_whole and not isinstance(step, preprocess.Normalize),
-        )
+        x = add_step(tape, step, x, size, is_uint8=is_uint8)
+        size = step.place(size).size
+        is_uint8 = is_uint8 and not isinstance(step, preprocess.Normalize)
     tape.scope = "preprocess"
     if is_channels_last(network):
         x = tape("Transpose", x, perm=[0, 2, 3, 1])
@@ -52,14 +51,14 @@ def prepend(
 
 
 def append(model: ir.Model, steps: Mapping[str, Postprocess], size: Size) -> ir.Model:
-    """Make the model give the steps' results. The argument must not be used afterwards."""
+    """Return the model with the steps' results as outputs. Do not use `model` afterwards."""
     label = ""
     try:
         for label, step in steps.items():
             editor = at_opset(model, _least_opset(step))
             model = editor.model
             tape = Tape(editor, f"postprocess/{label}")
-            results = _add_after(tape, step, list(editor.graph.outputs), size)
+            results = _add_postprocess(tape, step, list(editor.graph.outputs), size)
             editor.graph.extend(tape.nodes)
             editor.graph.outputs[:] = list(results.values())
             fold_constants(editor)
@@ -72,24 +71,23 @@ def append(model: ir.Model, steps: Mapping[str, Postprocess], size: Size) -> ir.
 
 
 def _least_opset(step: Postprocess) -> int:
-    if isinstance(step, postprocess.DecodeBoxes) and step.model:
+    if isinstance(step, postprocess.BoxFormat) and step.model:
         return max(_LEAST_OPSET, read_decoder(step).opset_imports[""])
     return _LEAST_OPSET
 
 
-def after_as_model(
+def postprocess_model(
     steps: Mapping[str, Postprocess], specs: Sequence[TensorSpec], size: Size
 ) -> bytes:
-    """The steps alone, for the host to run."""
+    """Return a serialized model that holds only the steps, for the host to run."""
     values = [value_of(spec) for spec in specs]
     opsets = {"": max(map(_least_opset, steps.values()))}
     graph = ir.Graph(values, values, nodes=[], opset_imports=opsets, name="steps")
-    return bytes(
-        ir.to_proto(append(ir.Model(graph, ir_version=10), steps, size)).SerializeToString()
-    )
+    model = append(ir.Model(graph, ir_version=10), steps, size)
+    return bytes(ir.to_proto(model).SerializeToString())
 
 
-def _add_after(
+def _add_postprocess(
     tape: Tape, step: Postprocess, values: list[ir.Value], size: Size
 ) -> dict[str, ir.Value]:
     match step:
@@ -98,28 +96,24 @@ def _add_after(
         case postprocess.TopK():
             scores, classes = tape.multiple(2, "TopK", tape.to_float(values[0]), [step.k])
             return {"scores": scores, "classes": classes}
-        case postprocess.DecodeBoxes():
+        case postprocess.BoxFormat():
             boxes, scores = decode(tape, step, values, size)
             return {"boxes": boxes, "scores": scores}
     assert isinstance(step, postprocess.Nms)
-    boxes, scores = (
-        sorted(values, key=lambda value: value.name != "boxes") if len(values) == 2 else values
-    )
+    boxes, scores = sorted(values, key=lambda value: value.name != "boxes")
     return _nms(tape, step, boxes, scores)
 
 
 def _nms(
     tape: Tape, step: postprocess.Nms, boxes: ir.Value, scores: ir.Value
 ) -> dict[str, ir.Value]:
-    """Padded to a fixed length, as on the host."""
+    """Return the detections that non-maximum suppression keeps, padded as on the host."""
     most = step.max_boxes
     if len(static_shape(boxes) or ()) != 3 or len(static_shape(scores) or ()) != 3:
         raise ValueError("to be fused, it needs boxes [1, N, 4] and scores [1, N, classes].")
     by_class = tape("Transpose", scores, perm=[0, 2, 1])
-    # Rows of (batch, class, box).
-    kept = tape(
-        "NonMaxSuppression", boxes, by_class, [most], [float(step.iou)], [float(step.min_score)]
-    )
+    limits = ([most], [float(step.iou)], [float(step.min_score)])
+    kept = tape("NonMaxSuppression", boxes, by_class, *limits)  # Rows of (batch, class, box).
     count = tape("Min", tape.slice(tape("Shape", kept), 0, 0, 1), [most])
     best, order = tape.multiple(2, "TopK", tape("GatherND", by_class, kept), count)
     kept = tape("Gather", kept, order)

@@ -1,4 +1,4 @@
-"""A whole pipeline: its steps by name, checked against each other and against a model."""
+"""This module parses a pipeline's steps, checks their order, and runs its preprocessing."""
 
 import time
 from collections import Counter, defaultdict
@@ -11,10 +11,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from npucore.contracts.errors import InputError, unknown_name
-from npucore.contracts.operators import Geometry, Operator, Postprocess, Preprocess, Size
+from npucore.contracts.operators import Geometry, Operator, Postprocess, Preprocess, Scene, Size
 from npucore.contracts.settings import explain
 from npucore.contracts.tensors import Array
 from npucore.vision import postprocess, preprocess
+from npucore.vision.decode_boxes import DecodeBoxes
+from npucore.vision.images import size_of
 from npucore.vision.preprocess import Nv12
 from npucore.vision.tiling import Tiling
 
@@ -34,23 +36,26 @@ OPERATORS: Mapping[str, type[Operator]] = {
     "normalize": preprocess.Normalize,
     "softmax": postprocess.Softmax,
     "top_k": postprocess.TopK,
-    "decode_boxes": postprocess.DecodeBoxes,
+    "decode_boxes": DecodeBoxes,
     "nms": postprocess.Nms,
     "crop_rois": postprocess.CropRois,
 }
 
 
 def kind_of(label: str) -> str:
-    """A step that is used again is labelled `resize#2`."""
+    """Return the step's name in a label. The second use of `resize` is labelled `resize#2`."""
     return label.partition("#")[0]
 
 
 @dataclass
 class Stopwatch:
+    """A Stopwatch adds up each step's time and the size of its results, by label."""
+
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     bytes: Counter[str] = field(default_factory=Counter)
 
     def call(self, label: str, work: Callable[..., _ResultT], *arguments: Any) -> _ResultT:
+        """Return the result of `work`, and count its time and size under `label`."""
         start = time.perf_counter()
         result = work(*arguments)
         self.seconds[label] += time.perf_counter() - start
@@ -61,6 +66,8 @@ class Stopwatch:
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A Pipeline holds the steps around a model, by label and in order."""
+
     preprocess: Mapping[str, Preprocess] = field(default_factory=dict)
     postprocess: Mapping[str, Postprocess] = field(default_factory=dict)
     tiling: Tiling | None = None
@@ -71,7 +78,7 @@ class Pipeline:
     def parse(
         cls, settings: Mapping[str, Any], operators: Mapping[str, type[Operator]], base: Path | None
     ) -> Self:
-        """From the config's keys, whose files are relative to `base`, or from `dump`."""
+        """Return the pipeline in a config's keys, or in a `dump`. Files are relative to `base`."""
         tiling = settings.get("tiling")
         try:
             pipeline = cls(
@@ -92,6 +99,8 @@ class Pipeline:
         return pipeline
 
     def dump(self) -> dict[str, Any]:
+        """Return the pipeline as JSON values that `parse` reads."""
+
         def steps(chain: Mapping[str, Operator]) -> list[dict[str, Any]]:
             return [{kind_of(label): step.model_dump(mode="json")} for label, step in chain.items()]
 
@@ -103,19 +112,22 @@ class Pipeline:
         }
 
     def fusing(self, labels: Sequence[str]) -> Self:
+        """Return the same pipeline, with these steps marked as fused into the model."""
         return replace(self, fused=frozenset(labels))
 
     @property
     def detects(self) -> bool:
+        """Return True if the pipeline's results are detections."""
         return any(isinstance(step, postprocess.Nms) for step in self.postprocess.values())
 
     @property
     def raw_frames(self) -> Nv12 | None:
+        """Return the first step if it reads raw camera frames."""
         first = next(iter(self.preprocess.values()), None)
         return first if isinstance(first, Nv12) else None
 
     def sizes(self) -> list[Size | None]:
-        """The size ahead of each step and after the last, where it is the same for every image."""
+        """Return the image size ahead of each step and after the last, or None where it varies."""
         known = [self.tiling.size if self.tiling else None]
         for label, step in self.preprocess.items():
             size = known[-1]
@@ -130,30 +142,30 @@ class Pipeline:
                     raise InputError(f"preprocess: {label}: {error}") from None
         return known
 
-    def prepare(self, content: Array, watch: Stopwatch) -> Iterator[tuple[Array, Geometry, Array]]:
-        """For each tile: what the model takes, how the image maps to the network, and the image."""
+    def prepare(self, content: Array, watch: Stopwatch) -> Iterator[tuple[Array, Scene]]:
+        """Yield for each tile the pixels that the model takes, and how they relate to the image."""
         steps = dict(self.preprocess)
         image = pixels = content
-        if (frames := self.raw_frames) is not None:
-            del steps[label := next(iter(steps))]
+        frames = self.raw_frames
+        if frames is not None:
+            label = next(iter(steps))
+            del steps[label]
             is_fused = label in self.fused
-            # Fused, the frame is converted here only for those who look at the image.
+            # A fused model converts the frame itself, but later steps may look at the image.
             image = frames(content) if is_fused else watch.call(label, frames, content)
             pixels = frames.planes(content) if is_fused else image
         if self.tiling is None:
-            yield (
-                *self._apply(steps, pixels, Geometry((image.shape[0], image.shape[1])), watch),
-                image,
-            )
+            yield self._apply(steps, pixels, Scene(Geometry(size_of(image)), image), watch)
             return
-        for rows, columns in self.tiling.windows((image.shape[0], image.shape[1])):
+        for rows, columns in self.tiling.windows(size_of(image)):
             tile = watch.call("tiling", _tile, image[rows, columns], self.tiling.size)
             origin = Geometry(self.tiling.size, offset=(-rows.start, -columns.start))
-            yield *self._apply(steps, tile, origin, watch), image
+            yield self._apply(steps, tile, Scene(origin, image), watch)
 
     def _apply(
-        self, steps: Mapping[str, Preprocess], pixels: Array, geometry: Geometry, watch: Stopwatch
-    ) -> tuple[Array, Geometry]:
+        self, steps: Mapping[str, Preprocess], pixels: Array, scene: Scene, watch: Stopwatch
+    ) -> tuple[Array, Scene]:
+        geometry = scene.geometry
         for label, step in steps.items():
             try:
                 geometry = geometry.then(step.place(geometry.size))
@@ -161,11 +173,11 @@ class Pipeline:
                     pixels = watch.call(label, step, pixels)
             except ValueError as error:
                 raise ValueError(f"{label}: {error}") from error
-        return pixels, geometry
+        return pixels, Scene(geometry, scene.pixels)
 
 
 def _tile(window: Array, size: Size) -> Array:
-    """An image that is smaller than a tile is padded with black."""
+    """Return the window, padded with black if the image is smaller than a tile."""
     return np.pad(window, ((0, size[0] - window.shape[0]), (0, size[1] - window.shape[1]), (0, 0)))
 
 
@@ -184,7 +196,8 @@ def _parse_steps(
         if not isinstance(entry, dict) or len(entry) != 1:
             raise InputError(f"{where}: a step has one operation. Start each with its own dash.")
         ((given, arguments),) = entry.items()
-        if (name := str(given).strip().lower()) not in known:
+        name = str(given).strip().lower()
+        if name not in known:
             raise InputError(f"{where}: {unknown_name('step', given, known)}")
         uses = sum(kind_of(label) == name for label in steps)
         try:

@@ -1,17 +1,15 @@
-"""The built-in `postprocess` steps."""
+"""This module defines the built-in `postprocess` steps."""
 
 import base64
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, ValidationInfo, model_validator
 
-from npucore.contracts.operators import Postprocess, Scene, Size
+from npucore.contracts.operators import Postprocess, Scene
 from npucore.contracts.settings import locate
-from npucore.contracts.tensors import Array, Sample, TensorSpec
-from npucore.graph.sessions import cpu_session
+from npucore.contracts.tensors import Array, Sample
 from npucore.vision.boxes import Detections
 from npucore.vision.preprocess import SizeSetting
 from npucore.vision.resampling import like_opencv
@@ -26,6 +24,8 @@ def _only(tensors: Sample, step: str) -> Array:
 
 
 class Softmax(Postprocess):
+    """This step turns logits into `probabilities`."""
+
     shorthand = "axis"
     axis: int = -1
 
@@ -36,6 +36,8 @@ class Softmax(Postprocess):
 
 
 class TopK(Postprocess):
+    """This step gives the `k` highest `scores` of the last axis, and their `classes`."""
+
     shorthand = "k"
     k: PositiveInt = 5
 
@@ -47,11 +49,8 @@ class TopK(Postprocess):
         return {"scores": np.take_along_axis(scores, best, -1), "classes": best}
 
 
-class DecodeBoxes(Postprocess):
-    """Gives `boxes` [1, N, 4] in the network's pixels, and `scores` [1, N, classes].
-
-    A decoder is an ONNX graph, so the host and a fused model compute the same thing.
-    """
+class BoxFormat(Postprocess):
+    """A BoxFormat holds the settings of `decode_boxes`: how a detector encodes its boxes."""
 
     shorthand = "format"
     format: Literal["yolov5", "yolov8", "anchor_deltas", "custom"] = "custom"
@@ -69,15 +68,14 @@ class DecodeBoxes(Postprocess):
             return given
         read = {str(key).lower(): value for key, value in given.items()}
         for key in ("model", "anchors"):
-            if isinstance(name := read.get(key), str | Path):
-                path = locate(Path(name), info.context["base"])
+            if isinstance(read.get(key), str | Path):
+                path = locate(Path(read[key]), info.context["base"])
                 if not path.is_file() or path.stat().st_size > _MAX_DECODER_BYTES:
                     raise ValueError(f"{path} is not a file of at most 16 MiB. Check the path.")
-                read[key] = (
-                    base64.b64encode(path.read_bytes()).decode()
-                    if key == "model"
-                    else np.load(path).reshape(-1, 4).tolist()
-                )
+                if key == "model":
+                    read[key] = base64.b64encode(path.read_bytes()).decode()
+                else:
+                    read[key] = np.load(path).reshape(-1, 4).tolist()
         return read
 
     @model_validator(mode="after")
@@ -88,24 +86,9 @@ class DecodeBoxes(Postprocess):
             raise ValueError("anchor_deltas needs anchors: a .npy file of [N, 4] boxes.")
         return self
 
-    def __call__(self, tensors: Sample, scene: Scene) -> Sample:
-        specs = tuple(
-            TensorSpec(name=n, dtype=a.dtype.name, shape=a.shape) for n, a in tensors.items()
-        )
-        session = _decoder(self, specs, scene.geometry.size)
-        feeds = {value.name: tensors[value.name] for value in session.get_inputs()}
-        return dict(zip(("boxes", "scores"), session.run(None, feeds), strict=True))
-
-
-@cache
-def _decoder(step: DecodeBoxes, specs: tuple[TensorSpec, ...], size: Size) -> Any:
-    from npucore.vision.onnx_steps import after_as_model  # ONNX is slow to import.
-
-    return cpu_session(after_as_model({"decode_boxes": step}, specs, size), threads=1)
-
 
 class Nms(Postprocess):
-    """Non-maximum suppression within each class. A box may be kept for several classes."""
+    """This step does non-maximum suppression in each class. A box may be kept in several."""
 
     iou: float = Field(0.45, ge=0, le=1)
     min_score: float = 0.25
@@ -124,7 +107,7 @@ class Nms(Postprocess):
 
 
 class CropRois(Postprocess):
-    """Cuts the best boxes out of the original image, for a second model."""
+    """This step cuts the best boxes out of the original image, for a second model."""
 
     shorthand = "size"
     size: SizeSetting
@@ -138,7 +121,6 @@ class CropRois(Postprocess):
         for index, box in enumerate(Detections.unpack(tensors).boxes[: self.max_rois]):
             left, top = box[:2].clip(0, (width - 1, height - 1)).astype(int)
             right, bottom = np.maximum(np.ceil(box[2:]).astype(int), (left + 1, top + 1))
-            rois[0, index] = like_opencv(
-                scene.pixels[top:bottom, left:right], self.size, "bilinear"
-            )
+            region = scene.pixels[top:bottom, left:right]
+            rois[0, index] = like_opencv(region, self.size, "bilinear")
         return {**tensors, "rois": rois}

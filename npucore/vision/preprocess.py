@@ -1,4 +1,4 @@
-"""The built-in `preprocess` steps."""
+"""This module defines the built-in `preprocess` steps."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 
 from npucore.contracts.operators import Geometry, Preprocess, Size
 from npucore.contracts.tensors import Array
-from npucore.vision.images import MAX_PIXELS
+from npucore.vision.images import MAX_PIXELS, size_of
 from npucore.vision.resampling import OPENCV_INTERPOLATIONS, like_opencv, like_pillow
 
 
@@ -29,13 +29,13 @@ YUV_MATRICES = {
 
 
 class FrameSize(Preprocess):
-    """States that every image has this size, which lets the steps after it be fused."""
+    """This step states that every image has one size, so that later steps can be fused."""
 
     shorthand = "size"
     size: SizeSetting
 
     def __call__(self, pixels: Array) -> Array:
-        self.place((pixels.shape[0], pixels.shape[1]))
+        self.place(size_of(pixels))
         return pixels
 
     def place(self, size: Size) -> Geometry:
@@ -45,7 +45,7 @@ class FrameSize(Preprocess):
 
 
 class Nv12(Preprocess):
-    """A plane of Y, then one of U and V in turns at half size, to RGB."""
+    """This step converts an NV12 frame to RGB: a plane of Y, then U and V in turns at half size."""
 
     shorthand = "size"
     is_v_first: ClassVar[bool] = False
@@ -59,7 +59,7 @@ class Nv12(Preprocess):
         return self
 
     def planes(self, content: Array) -> Array:
-        """A frame's bytes as [height * 3 / 2, width, 1]."""
+        """Return a frame's bytes as [height * 3 / 2, width, 1]."""
         height, width = self.size
         if content.size != height * width * 3 // 2 or content.shape[2:] == (3,):
             raise ValueError(f"expected a raw frame of {height * width * 3 // 2:,} bytes.")
@@ -67,17 +67,17 @@ class Nv12(Preprocess):
 
     def __call__(self, pixels: Array) -> Array:
         height, width = self.size
-        planes, (matrix, black) = self.planes(pixels), YUV_MATRICES[self.matrix]
-        chroma = planes[height:].reshape(height // 2, width // 2, 2)[
-            ..., :: -1 if self.is_v_first else 1
-        ]
+        planes = self.planes(pixels)
+        matrix, black = YUV_MATRICES[self.matrix]
+        chroma = planes[height:].reshape(height // 2, width // 2, 2)
+        if self.is_v_first:
+            chroma = chroma[..., ::-1]
         yuv = np.dstack([planes[:height], chroma.repeat(2, 0).repeat(2, 1)])
         rgb = np.empty_like(yuv)
         for start in range(0, height, 256):  # In bands, since the sums are four times the size.
             centred = yuv[start : start + 256] - np.array([black, 128, 128], np.int32)
-            rgb[start : start + 256] = np.clip(
-                (centred @ np.array(matrix, np.int32).T + 128) >> 8, 0, 255
-            )
+            sums = centred @ np.array(matrix, np.int32).T
+            rgb[start : start + 256] = np.clip((sums + 128) >> 8, 0, 255)
         return rgb
 
     def place(self, size: Size) -> Geometry:
@@ -85,11 +85,13 @@ class Nv12(Preprocess):
 
 
 class Nv21(Nv12):
+    """This step converts an NV21 frame to RGB. It is NV12 with V ahead of U."""
+
     is_v_first = True
 
 
 class ColorOrder(Preprocess):
-    """Images decode as RGB, so `bgr` swaps the channels."""
+    """This step sets the channel order. Images decode as RGB, so `bgr` swaps the channels."""
 
     shorthand = "order"
     order: Literal["rgb", "bgr"]
@@ -99,6 +101,8 @@ class ColorOrder(Preprocess):
 
 
 class Resampling(Preprocess):
+    """Resampling holds the settings that the steps that resize have in common."""
+
     interpolation: Literal["nearest", "box", "bilinear", "bicubic", "lanczos"] = "bilinear"
     matches: Literal["pillow", "opencv"] = "pillow"
 
@@ -109,6 +113,7 @@ class Resampling(Preprocess):
         return self
 
     def resampled(self, pixels: Array, size: Size) -> Array:
+        """Return the image at `size`, as the chosen library would make it."""
         if size[0] * size[1] > MAX_PIXELS:
             raise ValueError(f"resizing to {size[0]} x {size[1]} passes {MAX_PIXELS:,} pixels.")
         if pixels.shape[:2] == size:
@@ -118,6 +123,8 @@ class Resampling(Preprocess):
 
 
 class Resize(Resampling):
+    """This step resizes to a fixed size, or until the shorter side has a given length."""
+
     shorthand = "size"
     short_side: PositiveInt | None = None
     size: SizeSetting | None = None
@@ -136,7 +143,7 @@ class Resize(Resampling):
         return self
 
     def __call__(self, pixels: Array) -> Array:
-        return self.resampled(pixels, self.place((pixels.shape[0], pixels.shape[1])).size)
+        return self.resampled(pixels, self.place(size_of(pixels)).size)
 
     def place(self, size: Size) -> Geometry:
         side, short = self.short_side or 0, min(size)
@@ -145,7 +152,7 @@ class Resize(Resampling):
 
 
 class Letterbox(Resampling):
-    """Fits the image into `size` at its own aspect ratio, and pads the rest evenly."""
+    """This step fits the image into `size` at its own aspect ratio, and pads the rest."""
 
     shorthand = "size"
     size: SizeSetting
@@ -153,6 +160,7 @@ class Letterbox(Resampling):
     matches: Literal["pillow", "opencv"] = "opencv"
 
     def layout(self, size: Size) -> tuple[Size, "Pad"]:
+        """Return the size to which an image is scaled, and the padding that follows."""
         ratio = min(self.size[0] / size[0], self.size[1] / size[1])
         inner = (max(1, round(size[0] * ratio)), max(1, round(size[1] * ratio)))
         rows, columns = self.size[0] - inner[0], self.size[1] - inner[1]
@@ -160,7 +168,7 @@ class Letterbox(Resampling):
         return inner, Pad(sides=sides, value=self.value)
 
     def __call__(self, pixels: Array) -> Array:
-        inner, pad = self.layout((pixels.shape[0], pixels.shape[1]))
+        inner, pad = self.layout(size_of(pixels))
         return pad(self.resampled(pixels, inner))
 
     def place(self, size: Size) -> Geometry:
@@ -169,14 +177,17 @@ class Letterbox(Resampling):
 
 
 class CenterCrop(Preprocess):
+    """This step cuts `size` out of the middle of the image."""
+
     shorthand = "size"
     size: SizeSetting
 
     def corner(self, size: Size) -> Size:
+        """Return the row and the column at which the crop starts in an image of this size."""
         return (size[0] - self.size[0]) // 2, (size[1] - self.size[1]) // 2
 
     def __call__(self, pixels: Array) -> Array:
-        top, left = (-int(n) for n in self.place((pixels.shape[0], pixels.shape[1])).offset)
+        top, left = (-int(n) for n in self.place(size_of(pixels)).offset)
         return pixels[top : top + self.size[0], left : left + self.size[1]]
 
     def place(self, size: Size) -> Geometry:
@@ -190,6 +201,8 @@ class CenterCrop(Preprocess):
 
 
 class Crop(CenterCrop):
+    """This step cuts `size` out of the image, starting at `top` and `left`."""
+
     top: NonNegativeInt = 0
     left: NonNegativeInt = 0
 
@@ -198,6 +211,8 @@ class Crop(CenterCrop):
 
 
 class Pad(Preprocess):
+    """This step adds a border."""
+
     shorthand = "sides"
     sides: Annotated[
         tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, NonNegativeInt], _repeated(4)
@@ -207,7 +222,7 @@ class Pad(Preprocess):
     value: float = 0
 
     def __call__(self, pixels: Array) -> Array:
-        self.place((pixels.shape[0], pixels.shape[1]))
+        self.place(size_of(pixels))
         widths = (self.sides[:2], self.sides[2:], (0, 0))
         if self.mode == "reflect":
             return np.pad(pixels, widths, "reflect")
@@ -226,7 +241,7 @@ class Pad(Preprocess):
 
 
 class Normalize(Preprocess):
-    """(pixel - mean) / std, in pixel units and in the channel order at that point."""
+    """This step computes (pixel - mean) / std, in pixel units and the current channel order."""
 
     mean: _PerChannel = (0.0,)
     std: _PerChannel = (1.0,)

@@ -1,4 +1,4 @@
-"""Resizing as Pillow does it, and as OpenCV does. They differ most when they shrink."""
+"""This module resizes images as Pillow does and as OpenCV does. They differ most in shrinking."""
 
 import numpy as np
 from PIL import Image
@@ -11,7 +11,7 @@ _CUBIC = -0.75  # OpenCV's; Pillow has -0.5.
 
 
 def like_pillow(pixels: Array, size: Size, interpolation: str) -> Array:
-    """Its filters widen as they shrink, so that no source pixel is skipped."""
+    """Resize with Pillow, whose filters widen as they shrink so that no pixel is skipped."""
     method = Image.Resampling[interpolation.upper()]
     # Pillow takes RGB only as uint8, and floats one plane at a time.
     is_rgb = pixels.dtype == np.uint8 and pixels.shape[2] == 3
@@ -20,21 +20,20 @@ def like_pillow(pixels: Array, size: Size, interpolation: str) -> Array:
 
 
 def like_opencv(pixels: Array, size: Size, interpolation: str) -> Array:
-    """A fixed number of neighbours at any scale. Within one level of OpenCV's fixed-point sums."""
+    """Resize from a fixed number of neighbours, to within one level of OpenCV's result."""
     result = pixels
     for axis, length in enumerate(size):
         indices, weights = _taps(pixels.shape[axis], length, interpolation)
         shape = (-1, 1, 1) if axis == 0 else (-1, 1)
         taps = zip(indices, weights.astype(np.float32), strict=True)
         result = np.sum([result.take(i, axis) * w.reshape(shape) for i, w in taps], axis=0)
-    return (
-        np.clip(np.floor(result + 0.5), 0, 255).astype(np.uint8)
-        if pixels.dtype == np.uint8
-        else result
-    )
+    if pixels.dtype == np.uint8:
+        result = np.clip(np.floor(result + 0.5), 0, 255).astype(np.uint8)
+    return result
 
 
 def _taps(source: int, length: int, interpolation: str) -> tuple[Array, Array]:
+    """Return the source indices and their weights, each as [neighbour, output position]."""
     if interpolation == "nearest":
         nearest = (np.arange(length) * (1 / (length / source))).astype(int)
         return np.minimum(nearest, source - 1)[None], np.ones((1, length))

@@ -1,4 +1,4 @@
-"""Takes the model's outputs for one image, tile by tile, through the host's postprocess steps."""
+"""This module takes a model's outputs, tile by tile, through the host's postprocess steps."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,7 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Postprocess, Scene
 from npucore.contracts.tensors import Sample
 from npucore.vision.boxes import Detections
+from npucore.vision.images import size_of
 from npucore.vision.pipeline import Pipeline, Stopwatch
 from npucore.vision.postprocess import Nms
 
@@ -15,6 +16,7 @@ TO_IMAGE = "boxes to image"
 def apply_steps(
     steps: Mapping[str, Postprocess], tensors: Sample, scene: Scene, watch: Stopwatch
 ) -> Sample:
+    """Return the result of the steps, applied in order."""
     for label, step in steps.items():
         try:
             tensors = watch.call(label, step, tensors, scene)
@@ -24,15 +26,14 @@ def apply_steps(
 
 
 class Postprocessor:
+    """A Postprocessor turns the outputs for an image's tiles into that image's results."""
+
     def __init__(self, pipeline: Pipeline, watch: Stopwatch) -> None:
         steps = list(pipeline.postprocess.items())
         # Steps up to NMS see one tile in the network's pixels; later ones see the whole image.
-        cut = next(
-            (at + 1 for at, (_, step) in enumerate(steps) if isinstance(step, Nms)), len(steps)
-        )
-        self._each_tile = {
-            label: step for label, step in steps[:cut] if label not in pipeline.fused
-        }
+        is_nms = [isinstance(step, Nms) for _, step in steps]
+        cut = is_nms.index(True) + 1 if any(is_nms) else len(steps)
+        self._each_tile = {name: step for name, step in steps[:cut] if name not in pipeline.fused}
         self._whole_image = dict(steps[cut:])
         self._pipeline = pipeline
         self._clips = any(isinstance(step, Nms) and step.clip for _, step in steps)
@@ -40,21 +41,18 @@ class Postprocessor:
         self._found: Detections | None = None
 
     def add(self, outputs: Sample, scene: Scene, *, is_last: bool) -> Sample | None:
-        """Returns the image's results with its last tile."""
+        """Take one tile's outputs. Return the image's results if this is its last tile."""
         tensors = apply_steps(self._each_tile, outputs, scene, self._watch)
         if self._pipeline.detects:
             tensors = self._watch.call(TO_IMAGE, self._gather, tensors, scene, is_last)
         return apply_steps(self._whole_image, tensors, scene, self._watch) if is_last else None
 
     def _gather(self, tensors: Sample, scene: Scene, is_last: bool) -> Sample:
-        pixels, tiling = scene.pixels, self._pipeline.tiling
-        size = scene.geometry.size if pixels is None else (pixels.shape[0], pixels.shape[1])
+        tiling = self._pipeline.tiling
+        size = scene.geometry.size if scene.pixels is None else size_of(scene.pixels)
         found = Detections.unpack(tensors).in_image(scene.geometry, size if self._clips else None)
         if tiling is not None and self._found is not None:
             found = tiling.merge(self._found, found)
         self._found = None if is_last else found
-        return (
-            found.pack(tiling.max_boxes if tiling else tensors["scores"].shape[1])
-            if is_last
-            else {}
-        )
+        length = tiling.max_boxes if tiling else tensors["scores"].shape[1]
+        return found.pack(length) if is_last else {}

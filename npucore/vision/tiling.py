@@ -1,4 +1,4 @@
-"""Cuts a very large image into overlapping tiles, and merges what is found in them."""
+"""This module cuts a large image into overlapping tiles, and merges what is found in them."""
 
 import math
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ _SAME_OBJECT = 0.6
 
 
 class Tiling(Operator):
+    """Tiling holds the config's `tiling` settings."""
+
     shorthand = "size"
     size: SizeSetting
     overlap: NonNegativeInt = 64
@@ -28,7 +30,7 @@ class Tiling(Operator):
         return self
 
     def windows(self, size: Size) -> Iterator[tuple[slice, slice]]:
-        """Rows and columns of each tile. All are whole, unless the image is smaller than one."""
+        """Yield each tile's rows and columns. Tiles are whole unless the image is smaller."""
 
         def starts(length: int, tile: int) -> list[int]:
             count = max(1, math.ceil((length - self.overlap) / (tile - self.overlap)))
@@ -39,7 +41,7 @@ class Tiling(Operator):
                 yield slice(top, top + self.size[0]), slice(left, left + self.size[1])
 
     def merge(self, known: Detections, new: Detections) -> Detections:
-        """Add one tile's finds. Two sightings of one object become the box around both.
+        """Return `known` with one tile's detections added. Two views of an object become one box.
 
         Boxes of the same tile never merge, since NMS has already told them apart.
         """
@@ -50,11 +52,12 @@ class Tiling(Operator):
         boxes, scores = known.boxes.copy(), known.scores.copy()
         is_new = np.ones(len(new.scores), bool)
         while likeness.any():
-            own, twin = np.unravel_index(likeness.argmax(), likeness.shape)
-            pair = np.stack([new.boxes[own], boxes[twin]])
+            index, twin = np.unravel_index(likeness.argmax(), likeness.shape)
+            pair = np.stack([new.boxes[index], boxes[twin]])
             boxes[twin] = [*pair.min(0)[:2], *pair.max(0)[2:]]
-            scores[twin], is_new[own] = max(scores[twin], new.scores[own]), False
-            likeness[own], likeness[:, twin] = 0, 0
+            scores[twin] = max(scores[twin], new.scores[index])
+            is_new[index] = False
+            likeness[index] = likeness[:, twin] = 0
         fresh = new.take(is_new)
         merged = Detections(
             np.concatenate([boxes, fresh.boxes]),

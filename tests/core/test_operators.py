@@ -83,7 +83,8 @@ def test_a_box_maps_back_to_where_it_was(height, width, is_letterbox):
     pixels[box[1] : box[3], box[0] : box[2]] = 255
     steps = [{"resize": {"short_side": 256}}, {"center_crop": 224}, {"pad": [1, 2, 30, 4]}]
     steps = [{"letterbox": [256, 320]}] if is_letterbox else steps
-    result, geometry, _ = next(pipeline(preprocess=steps).prepare(pixels, Stopwatch()))
+    result, scene = next(pipeline(preprocess=steps).prepare(pixels, Stopwatch()))
+    geometry = scene.geometry
     rows, columns = np.nonzero(result[..., 0] > 127)
     seen = np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]])
     found = Detections(seen, np.ones(1), np.zeros(1)).in_image(geometry, None)
@@ -168,7 +169,7 @@ def test_nms_is_opencvs_and_the_same_fused(seed):
     ]
     assert Detections.unpack(host).scores.tolist() == sorted(kept)[::-1][: settings["max_boxes"]]
     spec = TensorSpec(name="x", dtype="float32", shape=(1, 6, 60))
-    model = onnx_steps.after_as_model(pipeline(postprocess=steps).postprocess, [spec], (64, 96))
+    model = onnx_steps.postprocess_model(pipeline(postprocess=steps).postprocess, [spec], (64, 96))
     for name, array in run_onnx(model, [{"x": rows.T[None]}]).items():
         np.testing.assert_array_equal(array[0], host[name])
 

@@ -102,7 +102,7 @@ class ShardScheduler:
         row, manifest = deployment.row, deployment.bundle.manifest
         options = row.options.model_dump(mode="json")
         key = digest(manifest.to_json(), options, row.plugins.code_digests, execution.description)
-        return OutputCache(self._project.cache.shelf("outputs", key))
+        return OutputCache(self._project.cache.unchecked_folder("outputs", key))
 
     def _submit_all(self, session: ShardedSession, dataset: Dataset) -> None:
         execution, progress = session.execution, self._project.progress

@@ -12,44 +12,44 @@ from npucore.quant.balance import Noise, balance
 from npucore.quant.channel_groups import ChannelGroup, channel_groups
 from npucore.quant.layers import Layer
 from npucore.quant.operands import clipping_bounds
-from npucore.quant.state import Subject
+from npucore.quant.state import ModelState
 
 _MOST_SCALES = 64  # This many of a reader's output channels stand for all of them.
 # A group's noise must fall by the first factor, or by the second if scaling it adds a node.
 _LEAST_GAIN, _LEAST_GAIN_FOR_A_NODE = 1.1, 2.0
 
 
-def equalize(subject: Subject) -> list[str]:
+def equalize(state: ModelState) -> list[str]:
     """Rescale the groups that gain from it, and return a warning if that added nodes."""
     importance: dict[ir.Node, Array] = {}
     limited = 0
-    for group in list(channel_groups(subject)):
-        if group.clips and not _has_one_scale(subject, group):
+    for group in list(channel_groups(state)):
+        if group.clips and not _has_one_scale(state, group):
             continue
-        noises, gains = _noises(subject, group, importance)
+        noises, gains = _noises(state, group, importance)
         scales = balance(noises) if noises else np.ones_like(gains)
         before, after = (sum(n.at(s) for n in noises) for s in (np.ones_like(scales), scales))
         if before > after * (_LEAST_GAIN_FOR_A_NODE if group.clips else _LEAST_GAIN):
-            _rescale(subject, group, scales)
+            _rescale(state, group, scales)
             for clip in group.clips:
-                _limit_each_channel(subject, clip, scales)
+                _limit_each_channel(state, clip, scales)
             gains, limited = gains / scales**2, limited + len(group.clips)
         importance |= dict.fromkeys(group.writers, gains / max(gains.mean(), 1e-30))
     warning = f"To keep Clip exact, cle added {counted(limited, 'Min node')}, which costs time."
     return [warning] if limited else []
 
 
-def _has_one_scale(subject: Subject, group: ChannelGroup) -> bool:
+def _has_one_scale(state: ModelState, group: ChannelGroup) -> bool:
     """Return True if a convolution has one scale. Only those gain enough to pay for a new node."""
     nodes = (*group.writers, *(layer.node for layer in group.readers))
-    return any(n.op_type.startswith("Conv") and not subject.is_per_channel(n) for n in nodes)
+    return any(n.op_type.startswith("Conv") and not state.is_per_channel(n) for n in nodes)
 
 
 def _noises(
-    subject: Subject, group: ChannelGroup, importance: dict[ir.Node, Array]
+    state: ModelState, group: ChannelGroup, importance: dict[ir.Node, Array]
 ) -> tuple[list[Noise], Array]:
     """Return the group's noises, and how much of each channel's reaches the readers' outputs."""
-    noises, channels = [], len(subject.statistics[str(group.tensors[0].name)].channel_low)
+    noises, channels = [], len(state.statistics[str(group.tensors[0].name)].channel_low)
     gains = np.zeros(channels)
     for layer in group.readers:
         weights = layer.matrices
@@ -57,10 +57,10 @@ def _noises(
         matters = importance.get(layer.node, np.ones(groups * outputs)).reshape(groups, outputs)
         squares = np.einsum("go,gop,gop->gp", matters.astype(np.float32), weights, weights)
         gains += squares.reshape(channels, -1).sum(1)
-        power = _power(subject, layer).reshape(channels, -1).sum(1)
+        power = _power(state, layer).reshape(channels, -1).sum(1)
         power += 0.01 * np.median(power)
-        levels = _levels(subject, layer.node)
-        if not subject.is_per_channel(layer.node):
+        levels = _levels(state, layer.node)
+        if not state.is_per_channel(layer.node):
             peaks = np.maximum(weights.max(1), -weights.min(1)).reshape(1, channels, -1).max(2)
             reach = power * matters.sum(1).repeat(channels // groups)
             noises.append(Noise(peaks.astype(float) / levels, reach[None], -1))
@@ -69,8 +69,8 @@ def _noises(
             peaks = np.abs(weights[0, chosen]).reshape(-1, channels, layer.taps).max(2)
             shares = matters[0, chosen] * matters.sum() / max(matters[0, chosen].sum(), 1e-30)
             noises.append(Noise(peaks.astype(float) / levels, shares[:, None] * power, -1))
-    for value, bits in _rounded(subject, group):
-        seen = subject.statistics[str(value.name)]
+    for value, bits in _rounded(state, group):
+        seen = state.statistics[str(value.name)]
         peaks = seen.channel_peaks.astype(float)
         # A channel that calibration saw little of may yet grow.
         likely = np.hypot(peaks, 0.25 * np.median(peaks)) * seen.headroom**2
@@ -79,42 +79,42 @@ def _noises(
         noises.append(Noise(steps[None], gains[None] * (1 if seen.low < 0 else 0.5), 1))
     for node in group.writers:
         writer, gain = Layer.of(node), constant(node.inputs[1])
-        if writer and not subject.is_per_channel(node):
+        if writer and not state.is_per_channel(node):
             weights = writer.matrices
             peaks = np.maximum(weights.max(2), -weights.min(2)).reshape(1, -1).astype(float)
-            power = _power(subject, writer).sum(1).repeat(weights.shape[1])
-            noises.append(Noise(peaks / _levels(subject, node), (gains * power)[None] * 0.5, 1))
-        elif writer is None and subject.integer_precision(node) and gain is not None:
+            power = _power(state, writer).sum(1).repeat(weights.shape[1])
+            noises.append(Noise(peaks / _levels(state, node), (gains * power)[None] * 0.5, 1))
+        elif writer is None and state.integer_precision(node) and gain is not None:
             noises.append(Noise(np.abs(gain[None].astype(float)) / 255, gains[None], 1))
     return noises, gains
 
 
-def _rounded(subject: Subject, group: ChannelGroup) -> Iterator[tuple[ir.Value, int]]:
+def _rounded(state: ModelState, group: ChannelGroup) -> Iterator[tuple[ir.Value, int]]:
     """Yield each of the group's tensors that gets an encoding of its own, with its bits."""
     for value in group.tensors:
-        widths = [p.activation_bits for p in map(subject.integer_precision, value.consumers()) if p]
+        widths = [p.activation_bits for p in map(state.integer_precision, value.consumers()) if p]
         reader, producer = sole_reader(value), value.producer()
-        is_shared = producer is not None and producer.op_type in subject.rules.shares_encoding
-        is_first = subject.rules.integer_layers is not None or not is_shared
+        is_shared = producer is not None and producer.op_type in state.rules.shares_encoding
+        is_first = state.rules.integer_layers is not None or not is_shared
         if widths and is_first and not (reader and clipping_bounds(reader)):
             yield value, min(widths)
 
 
-def _levels(subject: Subject, node: ir.Node) -> float:
-    return float(2 ** (subject.precisions[str(node.name)].weight_bits - 1))
+def _levels(state: ModelState, node: ir.Node) -> float:
+    return float(2 ** (state.precisions[str(node.name)].weight_bits - 1))
 
 
-def _power(subject: Subject, layer: Layer) -> Array:
+def _power(state: ModelState, layer: Layer) -> Array:
     """Return the power of each patch entry. With bias correction, only its variance counts."""
-    moments = subject.moments(layer)
+    moments = state.moments(layer)
     groups, patch = moments.mean.shape
     variance = np.einsum("gbii->gbi", moments.covariance).reshape(groups, -1)[:, :patch].clip(0)
-    is_corrected = "bias_correction" in subject.recipe.algorithms
+    is_corrected = "bias_correction" in state.recipe.algorithms
     return np.asarray(variance + (0 if is_corrected else moments.mean**2), float)
 
 
-def _rescale(subject: Subject, group: ChannelGroup, scales: Array) -> None:
-    editor, scales = subject.editor, scales.astype(np.float32)
+def _rescale(state: ModelState, group: ChannelGroup, scales: Array) -> None:
+    editor, scales = state.editor, scales.astype(np.float32)
     for node in group.writers:
         writer = Layer.of(node)
         if writer:
@@ -127,15 +127,15 @@ def _rescale(subject: Subject, group: ChannelGroup, scales: Array) -> None:
     for layer in group.readers:
         columns = scales.repeat(layer.taps).reshape(layer.groups, 1, -1)
         editor.set_constant(layer.node, 1, layer.as_weight(layer.matrices / columns))
-        subject.note_scaled_input(layer, scales)
+        state.note_scaled_input(layer, scales)
     for value in group.tensors:
-        subject.note_scaled(value, scales)
+        state.note_scaled(value, scales)
 
 
-def _limit_each_channel(subject: Subject, clip: ir.Node, scales: Array) -> None:
+def _limit_each_channel(state: ModelState, clip: ir.Node, scales: Array) -> None:
     """Replace ReLU6 by a Relu, which still fuses with its layer, and a per-channel Min."""
-    editor, result = subject.editor, clip.outputs[0]
-    seen, bounds = subject.statistics[str(result.name)], clipping_bounds(clip)
+    editor, result = state.editor, clip.outputs[0]
+    seen, bounds = state.statistics[str(result.name)], clipping_bounds(clip)
     assert bounds is not None
     shape = [-1 if axis == seen.axis else 1 for axis in range(len(result.shape or ()))]
     limits = (bounds[1] * scales).astype(np.float32).reshape(shape)
@@ -143,5 +143,5 @@ def _limit_each_channel(subject: Subject, clip: ir.Node, scales: Array) -> None:
     limit = editor.append(clip, "Min", editor.add_constant(f"{name}_values", limits), name)
     clip.op_type = "Relu"
     clip.resize_inputs(1)
-    subject.statistics[str(result.name)] = seen
-    subject.precisions[str(limit.name)] = subject.precisions[str(clip.name)]
+    state.statistics[str(result.name)] = seen
+    state.precisions[str(limit.name)] = state.precisions[str(clip.name)]
