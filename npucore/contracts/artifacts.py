@@ -123,6 +123,12 @@ class Verdict(Record):
     remedy: str = ""
     """The change that would make the node supported."""
 
+    @classmethod
+    def refusal(cls, node: str, op_type: str, *, source: str, reason: str, remedy: str) -> Self:
+        """Return the verdict that a node is unsupported."""
+        facts = {"source": source, "reason": reason, "remedy": remedy}
+        return cls(node=node, op_type=op_type, status="unsupported", **facts)
+
 
 class Review(Record):
     """A Review holds a verdict for each node, and warnings about what is legal but unwise."""

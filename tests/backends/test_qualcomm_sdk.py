@@ -132,6 +132,55 @@ def test_the_vendors_quantizer_gets_the_flags_that_its_help_lists(
         )
 
 
+@pytest.mark.parametrize(
+    ("version", "backend", "toolchain"),
+    [("2.13.0", "qnn", "classic"), ("2.60.0", "qnn", "qairt"), ("2.25.0", "snpe", "sdk")],
+)
+@pytest.mark.slow
+def test_the_vendors_quantizer_gives_the_accuracy_of_the_bits_asked_for(
+    version, backend, toolchain, workspace, stand_ins
+):
+    stand_ins.sdk(version)
+    # One channel is far larger than the other, so a shared weight scale ruins the small one.
+    weight = np.float32([[100, 30], [0.9, 0.37]]).reshape(2, 2, 1, 1)
+    text = """(float[1,2,8,8] x) => (float[1,1,8,8] small) {
+        both = Conv (x, w)  large, small = Split <axis = 1> (both) }"""
+    workspace.use(parse(text, w=weight))
+    recipes = {
+        "w8a16": {"precision": "w8a16"},
+        "w8a8": {"precision": "w8a8"},
+        "w4a16": {"precision": "w4a16"},
+        "shared-scale": {"precision": "w8a16", "per_channel": False},
+    }
+    rows = [
+        row(backend, name, recipe | {"quantizer": "vendor"}, toolchain=toolchain) | {"samples": 4}
+        for name, recipe in recipes.items()
+    ]
+    sqnr_db = {result.name: result.metrics["sqnr_db"] for result in compared(workspace, *rows)}
+    assert sqnr_db["w8a16"] > 55
+    assert 35 < sqnr_db["w8a8"] < 48
+    assert 25 < sqnr_db["w4a16"] < 45
+    assert sqnr_db["shared-scale"] < 15
+
+
+@pytest.mark.parametrize("backend", ["qnn", "snpe"])
+@pytest.mark.parametrize("toolchain", ["wheel", "sdk", "script"])
+def test_no_route_puts_a_float_node_on_a_chip_without_float(
+    backend, toolchain, workspace, stand_ins, request
+):
+    if toolchain == "wheel":
+        request.getfixturevalue("qualcomm")
+    stand_ins.sdk("2.25.0")
+    # Only real ranges show that this Exp overflows every integer encoding.
+    text = "(float[1,16] x) => (float[1,16] y) { m = MatMul (x, w) [grow] y = Exp (m) }"
+    workspace.use(parse(text, w=np.eye(16, dtype=np.float32) * 30))
+    config = workspace.config(row(backend, toolchain=toolchain) | {"target": "sm7325"})
+    report = npucore.build(config, workspace.out)
+    assert report.exit_code != 0
+    assert "sm7325 has no float arithmetic" in report.results[0].error
+    assert "grow" in report.results[0].error
+
+
 @pytest.mark.slow
 def test_what_an_sdk_has_dropped_is_refused_and_not_ignored(workspace, stand_ins):
     stand_ins.sdk("2.25.0")

@@ -1,4 +1,4 @@
-"""The `qnn` backend: Qualcomm's Hexagon NPU (HTP), through QNN context binaries."""
+"""This package is the `qnn` backend, which makes context binaries for Qualcomm's Hexagon NPU."""
 
 from npucore_qnn.backend import QnnBackend
 

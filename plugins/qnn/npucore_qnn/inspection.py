@@ -1,15 +1,15 @@
-"""What is in a context binary."""
+"""This module describes a context binary for `npucore inspect`."""
 
 from pathlib import Path
 
 from npucore.sdk import BackendError, Inspection
-from npucore_qualcomm.native.appbuilder import describe_binary
-from npucore_qualcomm.target.socs import SOCS
+from npucore_qualcomm import SOCS, describe_binary
 
 _START = b"\0\0\0\x02\0\0\0"
 
 
 def inspect_binary(path: Path) -> Inspection | None:
+    """Return what a context binary records, or None if the file is of another kind."""
     with path.open("rb") as file:
         start = file.read(len(_START))
     if start != _START:

@@ -1,36 +1,48 @@
-"""The facts that the two Qualcomm backends state in the same way."""
+"""This module holds the part of a backend that is the same for QNN and SNPE."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import ClassVar
 
 from npucore.sdk import (
     AndroidDevice,
     Backend,
+    Converter,
     Fusion,
     InputError,
+    Runtime,
     TargetRules,
     UnavailableError,
     file_digest,
+    hookimpl,
     listed,
     unknown_name,
 )
 from npucore_qualcomm.native import appbuilder, provider
+from npucore_qualcomm.runtime import QualcommRuntime
 from npucore_qualcomm.sdk.android import detect_chip
+from npucore_qualcomm.sdk.dry_run import check_with_converter
 from npucore_qualcomm.sdk.installation import HOW_TO_POINT, Sdk, find_sdk
+from npucore_qualcomm.sdk.net_run import NetRunSession
 from npucore_qualcomm.target.options import (
+    NodeCheck,
     QualcommOptions,
     QualcommRow,
+    on_hexagon,
     runtime_of,
     soc_of,
     vtcm_mb_of,
 )
 from npucore_qualcomm.target.rules import rules_of
+from npucore_qualcomm.wheel.node_check import check_with_htp
 
 _WITHOUT_SDK = ("wheel", "appbuilder")
 
 
 class QualcommBackend(Backend[QualcommOptions], ABC):
+    """A QualcommBackend validates a row, chooses its toolchain and supplies its stages."""
+
     api_version = 1
     options = QualcommOptions
     default_target = "sm8650"
@@ -38,56 +50,76 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
 
     runtimes: ClassVar[tuple[str, ...]]
     toolchains: ClassVar[tuple[str, ...]]
+    net_run: ClassVar[type[NetRunSession]]
 
     @abstractmethod
     def converters(self, row: QualcommRow) -> tuple[str, ...]:
-        """The SDK tools that could start this row's route, the preferred one first."""
+        """Return the SDK tools that could convert this row's model, the preferred one first."""
 
     @abstractmethod
-    def beyond_the_wheel(self, row: QualcommRow) -> str | None:
-        """What the row asks for that only an SDK can give."""
+    def sdk_only_feature(self, row: QualcommRow) -> str | None:
+        """Return the name of what the row asks for that the wheel cannot give, or None."""
+
+    def node_checks(self, row: QualcommRow) -> list[NodeCheck]:
+        """Return the checks that ask the row's toolchain about each node."""
+        sdk = self.sdk_of(row)
+        if sdk is not None:
+            return [partial(check_with_converter, sdk, self.converter_of(row, sdk))]
+        return [check_with_htp] if self.uses_wheel(row) and runtime_of(row) == "htp" else []
+
+    @hookimpl
+    def npucore_converter(self, row: QualcommRow) -> Converter:
+        from npucore_qualcomm.converter import QualcommConverter  # ONNX is slow to import.
+
+        return QualcommConverter(row, self.node_checks(row))
+
+    @hookimpl
+    def npucore_runtime(self, row: QualcommRow) -> Runtime:
+        return QualcommRuntime(row, self.net_run)
 
     def targets(self, options: QualcommOptions) -> Mapping[str, str]:
         return {name: str(soc) for name, soc in options.all_socs.items()}
 
     def validate(self, row: QualcommRow) -> None:
-        options, soc, runtime = row.options, soc_of(row), runtime_of(row)
+        options = row.options
+        soc, runtime = soc_of(row), runtime_of(row)
         for key, given, valid in (
             ("runtime", runtime, self.runtimes),
             ("toolchain", options.toolchain, self.toolchains),
         ):
             if given not in valid:
-                raise InputError(
-                    f"options.{key}: {row.backend} has no {given}, only {listed(valid)}."
-                )
-        if runtime not in {"cpu", "gpu"} and (runtime == "htp") != soc.has_htp:
+                problem = f"{row.backend} has no {given}, only {listed(valid)}."
+                raise InputError(f"options.{key}: {problem}")
+        if on_hexagon(row) and (runtime == "htp") != soc.has_htp:
             raise InputError(f"options.runtime: {row.target} has no {runtime}. Remove this key.")
         # The library takes any size, and the binary then fails to load on the chip.
         if vtcm_mb_of(row) > soc.vtcm_mb:
-            raise InputError(
-                f"options.vtcm_mb: {row.target} has {soc.vtcm_mb} MB. Ask for no more."
-            )
-        if options.toolchain in _WITHOUT_SDK and (wish := self._needs_sdk(row)):
-            raise InputError(f"options.toolchain: {wish} needs the SDK, not the wheel.")
+            raise InputError(f"options.vtcm_mb: {row.target} has {soc.vtcm_mb} MB. Ask for less.")
+        feature = self._needs_sdk(row)
+        if feature and options.toolchain in _WITHOUT_SDK:
+            raise InputError(f"options.toolchain: {feature} needs the SDK, not the wheel.")
 
     def sdk_of(self, row: QualcommRow) -> Sdk | None:
-        """The SDK that builds this row. None if the wheel does, or if only a script is wanted."""
+        """Return the SDK that builds this row, or None if the wheel or a script does."""
         choice = row.options.toolchain
         if choice in {*_WITHOUT_SDK, "script"}:
             return None
         sdk = find_sdk(row.options, *self.converters(row))
         is_named = choice != "auto" or row.options.sdk_root is not None
-        if sdk is None and (wish := f"toolchain {choice}" if is_named else self._needs_sdk(row)):
+        feature = f"toolchain {choice}" if is_named else self._needs_sdk(row)
+        if sdk is None and feature:
             raise UnavailableError(
-                f"{wish} needs Qualcomm's SDK, with {self.converters(row)[0]}. {HOW_TO_POINT} "
+                f"{feature} needs Qualcomm's SDK, with {self.converters(row)[0]}. {HOW_TO_POINT} "
                 "Or set options.toolchain: script, to finish elsewhere."
             )
         return sdk
 
     def uses_wheel(self, row: QualcommRow) -> bool:
+        """Return True if the libraries in Qualcomm's wheel build this row."""
         return row.options.toolchain != "script" and self.sdk_of(row) is None
 
     def converter_of(self, row: QualcommRow, sdk: Sdk | None) -> str:
+        """Return the preferred converter that the SDK has. A script takes the first."""
         return next(tool for tool in self.converters(row) if sdk is None or sdk.has(tool))
 
     def rules(self, row: QualcommRow) -> TargetRules:
@@ -97,16 +129,15 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
         steps = [step.name for step in (*fusion.before, *fusion.after)]
         if "nms" in steps:
             return "nms has inner shapes that depend on the data, which Qualcomm's runtimes refuse."
-        if runtime_of(row) not in {"cpu", "gpu"} and not soc_of(row).fp16:
+        if on_hexagon(row) and not soc_of(row).fp16:
             return f"{steps[0]} needs float arithmetic, which {row.target} does not have."
         return None
 
     def toolchain(self, row: QualcommRow) -> Mapping[str, str]:
         versions = {}
         for package in row.options.op_packages:
-            for file in filter(
-                None, (package.config, package.converter_library, package.host_library)
-            ):
+            files = (package.config, package.converter_library, package.host_library)
+            for file in filter(None, files):
                 if not file.is_file():
                     raise InputError(f"options.op_packages: {file} does not exist. Check the path.")
                 versions[file.name] = file_digest(file)[:12]
@@ -123,7 +154,7 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
         chip = device.lower() if device else _attached_chip(built, options)
         if chip not in socs:
             raise InputError(unknown_name("target", chip, socs))
-        # Never another architecture, and never more VTCM than there is.
+        # A bundle runs only on its own architecture, and only if the chip has enough VTCM.
         fitting = [
             name
             for name in built
@@ -138,7 +169,7 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
     def _needs_sdk(self, row: QualcommRow) -> str | None:
         if row.recipe.quantizer == "vendor" and row.recipe.has_integers:
             return "quantizer: vendor"
-        return "options.op_packages" if row.options.op_packages else self.beyond_the_wheel(row)
+        return "options.op_packages" if row.options.op_packages else self.sdk_only_feature(row)
 
 
 def _attached_chip(built: Sequence[str], options: QualcommOptions) -> str:
@@ -147,6 +178,7 @@ def _attached_chip(built: Sequence[str], options: QualcommOptions) -> str:
         device = AndroidDevice.find(options.serial)
     except UnavailableError as error:
         raise InputError(f"no device tells which bundle to use: {error} {advice}") from error
-    if (chip := detect_chip(device, options)) is None:
+    chip = detect_chip(device, options)
+    if chip is None:
         raise InputError(f"the chip of device {device.serial} is not in the table. {advice}")
     return chip

@@ -1,13 +1,14 @@
-"""Makes a bundle of a context binary or a DLC that someone else compiled."""
+"""This module makes a bundle of a context binary or a DLC that someone else compiled."""
 
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from npucore.sdk import BackendError, Compiled, TensorSpec
-from npucore_qualcomm.formats.dlc import read_dlc
-from npucore_qualcomm.formats.tensor_binding import Deployed, VendorTensor, bind_both
+from npucore_qualcomm.formats.dlc import Dlc, read_dlc
+from npucore_qualcomm.formats.tensor_binding import CompiledDetails, bind_both
 from npucore_qualcomm.native.appbuilder import describe_binary
+from npucore_qualcomm.native.c_api import GraphFacts
 from npucore_qualcomm.target.options import QualcommRow, processor_of, soc_of
 
 
@@ -16,62 +17,55 @@ def describe_file(
     inputs: Sequence[TensorSpec],
     outputs: Sequence[TensorSpec],
     *,
-    if_unclear: bool | None,
-) -> Deployed:
-    """Read a vendor's file, and bind its tensors to the user's."""
-    tensors: tuple[Sequence[VendorTensor], Sequence[VendorTensor]]
+    assume_nhwc: bool | None,
+) -> CompiledDetails:
+    """Return what a vendor's file says about itself, with its tensors bound to the user's."""
+    graph: Dlc | GraphFacts
     if path.suffix.lower() == ".dlc":
-        dlc = read_dlc(path)
-        deployed = Deployed(
-            kind="dlc", toolchain="foreign", sdk_version=dlc.converter, graph=dlc.graph
-        )
-        tensors = dlc.inputs, dlc.outputs
+        graph = read_dlc(path)
+        compiled = CompiledDetails(kind="dlc", sdk_version=graph.converter, graph=graph.graph)
     else:
         binary = describe_binary(path)
         if len(binary.graphs) != 1 or not binary.is_htp:
             raise BackendError("npucore runs context binaries that hold one graph for HTP.")
-        graph = binary.graphs[0]
-        deployed = Deployed(
-            kind="context",
-            toolchain="foreign",
-            sdk_version=binary.build,
-            graph=graph.name,
-            arch=binary.arch,
-            vtcm_mb=graph.vtcm_mb,
-        )
-        tensors = graph.inputs, graph.outputs
-    fed, read = bind_both((inputs, outputs), tensors, if_unclear=if_unclear)
-    return deployed.model_copy(
-        update={"file": path.name, "inputs": tuple(fed), "outputs": tuple(read)}
+        (graph,) = binary.graphs
+        compiled = CompiledDetails(kind="context", sdk_version=binary.build, graph=graph.name)
+        compiled.arch, compiled.vtcm_mb = binary.arch, graph.vtcm_mb
+    compiled.file = path.name
+    compiled.inputs, compiled.outputs = bind_both(
+        (inputs, outputs), (graph.inputs, graph.outputs), assume_nhwc=assume_nhwc
     )
+    return compiled
 
 
-class Adopting:
+class QualcommCompiler:
+    """This base gives each Qualcomm compiler its row, and lets it take a precompiled file."""
+
     def __init__(self, row: QualcommRow) -> None:
         self.row = row
 
     def adopt(
         self, file: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], folder: Path
     ) -> Compiled:
-        row, layout = self.row, self.row.options.precompiled_layout
+        row = self.row
+        assume_nhwc = {"nhwc": True, "model": False, None: None}[row.options.precompiled_layout]
         copy = folder / ("model.dlc" if file.suffix.lower() == ".dlc" else "model.bin")
         shutil.copyfile(file, copy)
         try:
-            deployed = describe_file(copy, inputs, outputs, if_unclear=layout and layout == "nhwc")
+            compiled = describe_file(copy, inputs, outputs, assume_nhwc=assume_nhwc)
         except BackendError as error:
             raise type(error)(f"{file}: {error}") from error
-        if deployed.arch not in {0, soc_of(row).arch}:
+        if compiled.arch not in {0, soc_of(row).arch}:
             raise BackendError(
-                f"{file} is for HTP v{deployed.arch}, and {row.target} has v{soc_of(row).arch}. "
+                f"{file} is for HTP v{compiled.arch}, and {row.target} has v{soc_of(row).arch}. "
                 "Set target to the chip that it was built for."
             )
-        swapped = [b.user.name for b in (*deployed.inputs, *deployed.outputs) if b.is_swapped]
+        swapped = [b.user.name for b in (*compiled.inputs, *compiled.outputs) if b.is_swapped]
+        warnings = [f'"{n}" is channels-last in the file, so it is transposed.' for n in swapped]
         return Compiled(
             files=(copy.name,),
             processor=processor_of(row),
             placement=None,
-            details=deployed.model_dump(mode="json"),
-            warnings=tuple(
-                f'"{name}" is channels-last in the file, and is transposed.' for name in swapped
-            ),
+            details=compiled.model_dump(mode="json"),
+            warnings=tuple(warnings),
         )

@@ -1,4 +1,4 @@
-"""The `snpe` backend: Qualcomm's SNPE, through DLC files."""
+"""This package is the `snpe` backend, which makes DLC files for Qualcomm's SNPE."""
 
 from npucore_snpe.backend import SnpeBackend
 

@@ -1,10 +1,11 @@
-"""`snpe-net-run`."""
+"""This module runs DLCs with `snpe-net-run`, and reads their times from `snpe-diagview`."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from npucore.sdk import Latency, Profile, Sample, listed
-from npucore_qualcomm.sdk.net_run import NetRunSession
-from npucore_qualcomm.sdk.profiles import snpe_layers, snpe_mean_ms
+from npucore.sdk import BackendError, Latency, LayerTime, Profile, Sample, listed
+from npucore_qualcomm import NetRunSession
 
 # The DSP flag also selects HTP. CPU fallback is off unless it is asked for.
 _RUNTIME_FLAGS = {
@@ -15,10 +16,13 @@ _RUNTIME_FLAGS = {
     "cpu": [],
 }
 _ARM = "lib/aarch64-android*"
-_LAYER_RUNS = 5
+_TOTAL_TIME = re.compile(r"Total Inference Time: *(\d+) us")
+_LAYER_TIME = re.compile(r"^\s*(\d+): (?:(.+?) : )?(\d+) (us|cycles) : (\w+)", re.MULTILINE)
 
 
 class SnpeNetRun(NetRunSession):
+    """SnpeNetRun is the session over `snpe-net-run`."""
+
     tool = "snpe-net-run"
     log_pattern = "SNPEDiag_*.log"
 
@@ -26,15 +30,12 @@ class SnpeNetRun(NetRunSession):
         sdk = self.sdk
         core = sdk.android_file(f"{_ARM}/libSNPE.so")
         # A UDO's registration library loads the others that lie beside it.
-        packages = self.row.options.op_packages
-        udos = [
-            file for p in packages if p.arm_library for file in p.arm_library.parent.glob("*.so")
-        ]
+        registrations = [p.arm_library for p in self.row.options.op_packages if p.arm_library]
+        udos = [file for library in registrations for file in library.parent.glob("*.so")]
         if sdk.is_snpe_1 or self.runtime == "aip":  # These load their helpers by varying names.
-            return [*core.parent.glob("*.so"), *udos], [
-                *sdk.root.glob("lib/dsp/*.so"),
-                *sdk.root.glob(f"lib/hexagon-v{arch}/unsigned/*.so"),
-            ]
+            folders = ("lib/dsp", f"lib/hexagon-v{arch}/unsigned")
+            skels = [file for folder in folders for file in sdk.root.glob(f"{folder}/*.so")]
+            return [*core.parent.glob("*.so"), *udos], skels
         arm, dsp = [core, *core.parent.glob("libc++_shared.so"), *udos], []
         if self.runtime in {"htp", "dsp"}:
             stem = f"libSnpe{self.runtime.capitalize()}"
@@ -46,8 +47,8 @@ class SnpeNetRun(NetRunSession):
         return arm, dsp
 
     def list_heading(self) -> str:
-        """Without this, only one output of several may be written. SNPE 1 has no such line."""
-        names = " ".join(binding.vendor.name for binding in self.deployed.outputs)
+        """Return the line that asks for every output, not only the last. SNPE 1 has none."""
+        names = " ".join(binding.vendor.name for binding in self.compiled.outputs)
         return "" if self.sdk.is_snpe_1 else f"%{names}\n"
 
     def arguments(self, batch: Path) -> list[object]:
@@ -56,29 +57,37 @@ class SnpeNetRun(NetRunSession):
         arguments += ["--perf_profile", options.performance_mode]
         if self.runtime == "gpu" and self.row.recipe.precision == "fp16":
             arguments += ["--gpu_mode", "float16"]
-        libraries = [
-            p.arm_library and p.arm_library.name if self.phone else p.host_library
-            for p in options.op_packages
-        ]
-        if udos := ",".join(str(library) for library in libraries if library):
-            arguments += ["--udo_package_path", udos]
+        if self.phone:
+            udos = [p.arm_library.name for p in options.op_packages if p.arm_library]
+        else:
+            udos = [str(p.host_library) for p in options.op_packages if p.host_library]
+        if udos:
+            arguments += ["--udo_package_path", ",".join(udos)]
         return arguments
 
     def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
-        """snpe-diagview gives one average over a whole run, so no run can be left out of it."""
-        mean = snpe_mean_ms(self._view(self.profile_log(sample, runs, "basic")))
-        detailed = self._view(self.profile_log(sample, _LAYER_RUNS, "detailed"))
-        layers = self.under_user_names(snpe_layers(detailed, is_cpu_runtime=self.runtime == "cpu"))
+        """Return the mean time. snpe-diagview gives only that, so no warm-up can be left out."""
+        total = _TOTAL_TIME.search(self._view(self.profile_log(sample, runs, "basic")))
+        if total is None:
+            raise BackendError("snpe-diagview printed no inference time. See the log.")
+        detailed = self._view(self.profile_log(sample, self.layer_runs, "detailed"))
+        layers = tuple(self.under_user_names(self._layers(detailed)))
         fallen = [layer.node for layer in layers if layer.on_cpu]
         latency = Latency(
             source="measured",
-            p50_ms=mean,
+            p50_ms=int(total[1]) / 1000,
             is_mean=True,
             runs=runs,
             warmup_runs=0,
             warnings=(f"SNPE ran these layers on the CPU: {listed(fallen)}.",) if fallen else (),
         )
         return Profile(latency=latency, layers=layers)
+
+    def _layers(self, diagview: str) -> Iterator[LayerTime]:
+        for number, name, value, unit, runtime in _LAYER_TIME.findall(diagview):
+            fell_back = runtime == "CPU" and self.runtime != "cpu"
+            node = name or f"layer {number}"
+            yield LayerTime(node=node, value=float(value), unit=unit, on_cpu=fell_back)
 
     def _view(self, log: Path) -> str:
         return self.sdk.tool("snpe-diagview").run("--input_log", log)

@@ -1,10 +1,10 @@
-"""Which ONNX operators each SNPE runtime has, according to the documentation of SDK 2.25."""
+"""This module lists the ONNX operators of each SNPE runtime, from SDK 2.25's documentation."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from npucore.sdk import Quantized, Verdict
-from npucore_qualcomm.target.options import QualcommRow, runtime_of
+from npucore_qualcomm import QualcommRow, runtime_of
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -40,27 +40,24 @@ _LIMITS: dict[str, dict[str, object]] = {
 }
 
 
-def ask_table(quantized: Quantized, row: QualcommRow) -> Mapping[str, Verdict]:
-    """Operators that the table does not list get no verdict."""
+def check_with_table(quantized: Quantized, row: QualcommRow) -> Iterator[Verdict]:
+    """Yield a verdict on each node whose operator the table lists."""
     from npucore.sdk import load_model  # ONNX is slow to import.
 
-    runtime, verdicts = runtime_of(row), {}
+    runtime = runtime_of(row)
     for node in load_model(quantized.source).graph:
-        kind = _kind(node)
-        if node.domain == "" and (runtimes := _RUNTIMES.get(kind)):
-            reason, remedy = _limit_passed(node), "Replace it in the model."
-            if runtime not in runtimes:
-                reason = f"The {runtime.upper()} runtime has no {kind}."
-                remedy = f"Replace it, or use one of these runtimes: {', '.join(runtimes)}."
-            verdicts[str(node.name)] = Verdict(
-                node=str(node.name),
-                op_type=node.op_type,
-                status="unsupported" if reason else "supported",
-                source=_SOURCE,
-                reason=reason,
-                remedy=remedy if reason else "",
-            )
-    return verdicts
+        name, kind = str(node.name), _kind(node)
+        if node.domain or kind not in _RUNTIMES:
+            continue
+        reason = _limit_passed(node)
+        remedy = "Replace it in the model."
+        if runtime not in _RUNTIMES[kind]:
+            reason = f"The {runtime.upper()} runtime has no {kind}."
+            remedy = f"Replace it, or use one of these runtimes: {', '.join(_RUNTIMES[kind])}."
+        if reason:
+            yield Verdict.refusal(name, node.op_type, source=_SOURCE, reason=reason, remedy=remedy)
+        else:
+            yield Verdict(node=name, op_type=node.op_type, status="supported", source=_SOURCE)
 
 
 def _kind(node: "ir.Node") -> str:
@@ -77,6 +74,7 @@ def _limit_passed(node: "ir.Node") -> str:
             return f"SNPE takes only {name} = {allowed}."
     if node.op_type == "MaxPool" and max(node.attributes.get_ints("dilations") or [1]) > 1:
         return "SNPE takes no dilation in MaxPool."
-    if node.op_type == "PRelu" and (slope := node.inputs[1]) and slope.const_value is None:
+    slope = node.inputs[1] if node.op_type == "PRelu" else None
+    if slope is not None and slope.const_value is None:
         return "SNPE takes only a constant slope."
     return ""

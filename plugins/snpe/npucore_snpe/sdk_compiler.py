@@ -1,15 +1,10 @@
-"""Drives the SNPE tools: convert, quantize, and prepare for HTP."""
+"""This module runs the SNPE tools that convert a model, quantize it and prepare it for HTP."""
 
 from pathlib import Path
 
+import npucore_qualcomm as qualcomm
 from npucore.sdk import BackendError, Compiled, Quantized
-from npucore_qualcomm.formats.tensor_binding import Deployed
-from npucore_qualcomm.precompiled import Adopting
-from npucore_qualcomm.sdk.build import SdkBuild
-from npucore_qualcomm.sdk.installation import Sdk
-from npucore_qualcomm.sdk.quantizer_flags import quantizer_flags
-from npucore_qualcomm.sdk.workdir import SOURCE
-from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of, vtcm_mb_of
+from npucore_qualcomm import QualcommCompiler, QualcommRow, Sdk, SdkBuild, runtime_of, soc_of
 
 CONVERTER = "snpe-onnx-to-dlc"
 _PREPARER = "snpe-dlc-graph-prepare"
@@ -17,10 +12,13 @@ _DLC = "model.dlc"
 
 
 def needs_snpe_1(row: QualcommRow) -> bool:
+    """Return True if the row's chip is older than QNN, on which SNPE 2 is built."""
     return soc_of(row).soc_model == 0
 
 
-class SdkCompiler(Adopting):
+class SdkCompiler(QualcommCompiler):
+    """This Compiler runs the SNPE SDK's tools, or writes a script that does."""
+
     def __init__(self, row: QualcommRow, sdk: Sdk | None) -> None:
         super().__init__(row)
         self._sdk = sdk
@@ -29,70 +27,64 @@ class SdkCompiler(Adopting):
     def compile(self, quantized: Quantized, folder: Path) -> Compiled:
         build = SdkBuild(self.row, self._sdk, quantized, folder)
         steps = [(self._convert, "float.dlc")]
-        steps += [(self._quantize, "quantized.dlc")] * self.row.recipe.has_integers
-        steps += [(self._prepare, _DLC)] * (runtime_of(self.row) == "htp")
-        source = SOURCE
-        for position, (step, result) in enumerate(steps, 1):
-            step(build, source, source := _DLC if position == len(steps) else result)
-        return build.finish(Deployed(kind="dlc", file=_DLC, toolchain="sdk"))
+        if self.row.recipe.has_integers:
+            steps.append((self._quantize, "quantized.dlc"))
+        if runtime_of(self.row) == "htp":
+            steps.append((self._prepare, _DLC))
+        source = qualcomm.SOURCE
+        for step, file in steps:
+            result = _DLC if step == steps[-1][0] else file
+            step(build, source, result)
+            source = result
+        return build.finish("dlc", _DLC)
 
     def _convert(self, build: SdkBuild, source: str, result: str) -> None:
-        bench = build.bench
+        workdir = build.workdir
         keep_layout = [] if self._is_snpe_1 else build.keep_layout(CONVERTER)
         flags = [
-            *(bench.need(CONVERTER, "--input_network", "--model_path"), source),
-            *(bench.need(CONVERTER, "--output_path", "--dlc_path"), result),
+            *(workdir.need(CONVERTER, "--input_network", "--model_path"), source),
+            *(workdir.need(CONVERTER, "--output_path", "--dlc_path"), result),
             *keep_layout,
         ]
         if build.overrides:
-            if not bench.flag(CONVERTER, "--quantization_overrides"):
+            if not workdir.flag(CONVERTER, "--quantization_overrides"):
                 raise BackendError(
                     f"this {CONVERTER} cannot take our encodings. Set quantizer: vendor."
                 )
             flags += build.overrides
         if packages := self.row.options.op_packages:
-            flags += ["--udo_config_paths", *(bench.bring(package.config) for package in packages)]
-        bench.run(CONVERTER, *flags, makes=result)
+            flags += ["--udo_config_paths", *(workdir.bring(p.config) for p in packages)]
+        workdir.run(CONVERTER, *flags, makes=result)
         build.bind_dlc(result, swaps=not keep_layout)
 
     def _quantize(self, build: SdkBuild, source: str, result: str) -> None:
-        bench, runtime = build.bench, runtime_of(self.row)
+        workdir, runtime = build.workdir, runtime_of(self.row)
         tool = "snpe-dlc-quantize" if self._is_snpe_1 or runtime == "aip" else "snpe-dlc-quant"
-        flags = quantizer_flags(
-            bench, tool, self.row.recipe, build.inputs, per_channel=runtime == "htp"
-        )
+        flags = qualcomm.quantizer_flags(build, tool)
         if build.overrides:  # Without it, the quantizer ignores them and says nothing.
-            flags.append(bench.need(tool, "--override_params"))
+            flags.append(workdir.need(tool, "--override_params"))
         if runtime == "aip":
-            flags.append(bench.need(tool, "--enable_hta"))
-        bench.run(
-            tool,
-            "--input_dlc",
-            source,
-            "--output_dlc",
-            result,
-            *flags,
-            *self._udos(build),
-            makes=result,
-        )
+            flags.append(workdir.need(tool, "--enable_hta"))
+        flags += self._udos(build)
+        workdir.run(tool, "--input_dlc", source, "--output_dlc", result, *flags, makes=result)
 
     def _prepare(self, build: SdkBuild, source: str, result: str) -> None:
-        bench = build.bench
+        workdir = build.workdir
         flags = ["--htp_socs", self.row.target, *self._udos(build)]
-        wishes = {
-            "--vtcm_override": vtcm_mb_of(self.row),
+        settings = {
+            "--vtcm_override": qualcomm.vtcm_mb_of(self.row),
             "--optimization_level": self.row.options.optimization_level,
             # The cache is used only by a run that asks for the same outputs.
             "--set_output_tensors": ",".join(binding.vendor.name for binding in build.outputs),
         }
-        for flag, value in wishes.items():
-            if bench.flag(_PREPARER, flag):
+        for flag, value in settings.items():
+            if workdir.flag(_PREPARER, flag):
                 flags += [flag, value]
             else:
-                bench.warnings.append(f"This {_PREPARER} has no {flag}, so its default holds.")
-        bench.run(_PREPARER, "--input_dlc", source, "--output_dlc", result, *flags, makes=result)
+                workdir.warnings.append(f"This {_PREPARER} has no {flag}, so its default holds.")
+        workdir.run(_PREPARER, "--input_dlc", source, "--output_dlc", result, *flags, makes=result)
 
     def _udos(self, build: SdkBuild) -> list[object]:
         packages = self.row.options.op_packages
-        libraries = [build.bench.bring(p.host_library) for p in packages if p.host_library]
+        libraries = [build.workdir.bring(p.host_library) for p in packages if p.host_library]
         return ["--udo_package_path", ",".join(libraries)] if libraries else []

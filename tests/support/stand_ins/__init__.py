@@ -125,6 +125,7 @@ class StandIns:
         )
         (self.phone_root / "data/local/tmp").mkdir(parents=True, exist_ok=True)
 
-    def calls(self, tool):
+    def calls(self, tool=None):
+        """Return the calls so far, of one tool or of all."""
         lines = self._calls.read_text().splitlines() if self._calls.exists() else []
-        return [call for call in map(json.loads, lines) if call["tool"] == tool]
+        return [call for call in map(json.loads, lines) if tool in {None, call["tool"]}]

@@ -32,7 +32,7 @@ def fail(message):
 def main(tool):
     flags = dict(argument.removeprefix("--").split("=", 1) for argument in sys.argv[1:])
     with Path(os.environ["STAND_IN_CALLS"]).open("a") as calls:
-        print(json.dumps({"tool": tool, **flags}), file=calls)
+        print(json.dumps({"tool": tool, "arguments": sys.argv[1:], **flags}), file=calls)
     if "STAND_IN_SOURCED" not in os.environ:
         fail("EC0010: Failed to import Python module [te].")
     if unknown := flags.keys() - _FLAGS[tool]:

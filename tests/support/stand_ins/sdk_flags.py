@@ -5,6 +5,11 @@ import argparse
 SWITCH = {"action": "store_true"}
 REQUIRED = {"required": True}
 MANY = {"nargs": "+"}
+PERFORMANCE_PROFILES = [
+    *("default", "burst", "balanced", "low_balanced", "high_performance"),
+    *("sustained_high_performance", "power_saver", "low_power_saver", "high_power_saver"),
+    "extreme_power_saver",
+]
 
 
 def one_of(*choices):
@@ -18,7 +23,7 @@ def _old_snpe_quantizer():
         "--use_symmetric_quantize_weights": SWITCH,
         "--optimizations": {"action": "append", "choices": ["cle", "bc"]},
         "--axis_quant": SWITCH,
-        "--bias_bitwidth": one_of("8", "32"),
+        "--bias_bitwidth": one_of("8", "32") | {"dest": "bias_bits"},
     }
 
 
@@ -31,7 +36,11 @@ def _quantizer(tool, version):
         if is_old
         else ("--act_bitwidth", "--weights_bitwidth", "--bias_bitwidth")
     )
-    flags = dict(zip(widths, (one_of("8", "16"), one_of("4", "8"), one_of("8", "32")), strict=True))
+    choices = {"act_bits": ("8", "16"), "weight_bits": ("4", "8"), "bias_bits": ("8", "32")}
+    flags = {
+        flag: {"dest": name, "choices": choices[name]}
+        for flag, name in zip(widths, choices, strict=True)
+    }
     flags |= {
         "--input_list": {},
         "--use_per_channel_quantization": SWITCH,
@@ -79,7 +88,7 @@ def parser_of(tool, version):
     run = {
         "--input_list": REQUIRED,
         "--output_dir": {},
-        "--perf_profile": {},
+        "--perf_profile": one_of(*PERFORMANCE_PROFILES),
         "--profiling_level": one_of("basic", "detailed"),
     }
     flags = {
@@ -106,10 +115,10 @@ def parser_of(tool, version):
             "--set_output_tensors": {},
             "--udo_package_path": {},
         }
-        | ({} if is_old else {"--optimization_level": {}}),
+        | ({} if is_old else {"--optimization_level": one_of("1", "2", "3")}),
         "snpe-dlc-info": {"-i": REQUIRED},
         "snpe-net-run": run
-        | {"--container": REQUIRED, "--udo_package_path": {}, "--gpu_mode": {}}
+        | {"--container": REQUIRED, "--udo_package_path": {}, "--gpu_mode": one_of("float16")}
         | {f"--use_{name}": SWITCH for name in ("dsp", "gpu", "aip")},
         "snpe-diagview": {"--input_log": REQUIRED},
     }[tool]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 _FUNCTIONS_FIELD = b"\xca\x01"
@@ -53,6 +54,7 @@ def convert(source, overrides, libraries, *, swaps, renames):
     if overrides:
         sections = load(overrides)
         model["overrides"] = sections["activation_encodings"]
+        model["weight_overrides"] = sections["param_encodings"]
         for name, entries in (
             sections["activation_encodings"] | sections["param_encodings"]
         ).items():
@@ -81,22 +83,46 @@ def read_inputs(model, input_list, *, needs_absolute=False):
         yield sample
 
 
-def quantize(model, samples, libraries, *, takes_overrides):
-    """Only inputs and outputs are rounded, which is enough to tell whose encodings were used."""
+def quantize(model, samples, libraries, options):
+    """Round the weights, biases, inputs and outputs as the flags say. Each default is 8 bits."""
     session = session_of(model, libraries)
     names = [tensor["source"] for tensor in model["outputs"]]
     seen = [s | dict(zip(names, session.run(names, s), strict=True)) for s in samples]
+    bits = int(options.act_bits or 8)
     for name in seen[0] if seen else ():
         values = np.stack([sample[name] for sample in seen])
         if values.dtype.kind == "f":
             low, high = min(float(values.min()), 0), max(float(values.max()), 0)
-            scale = (high - low) / 255
-            model["encodings"][name] = [
-                {"bitwidth": 8, "scale": scale, "offset": round(low / scale)}
-            ]
+            scale = (high - low) / (2**bits - 1)
+            encoding = {"bitwidth": bits, "scale": scale, "offset": round(low / scale)}
+            model["encodings"][name] = [encoding]
+    takes_overrides = options.override_params is not False
     if takes_overrides:
         model["encodings"] |= model.get("overrides", {})
+    _round_constants(model, options, model.get("weight_overrides", {}) if takes_overrides else {})
     model["is_quantized"] = True
+
+
+def _round_constants(model, options, overrides):
+    source = onnx.load_from_string(base64.b64decode(model["onnx"]))
+    constants = {tensor.name: tensor for tensor in source.graph.initializer}
+    per_channel = {
+        "Conv": options.use_per_channel_quantization or options.axis_quant,
+        "Gemm": options.use_per_row_quantization,
+    }
+    for node in source.graph.node:
+        widths = (options.weight_bits, options.bias_bits) if node.op_type in per_channel else ()
+        for name, bits in zip(node.input[1:], widths, strict=False):
+            values = onnx.numpy_helper.to_array(constants[name])
+            is_per_channel = per_channel[node.op_type] and values.ndim > 1
+            if name in overrides:
+                bits, is_per_channel = overrides[name][0]["bitwidth"], len(overrides[name]) > 1
+            axes = tuple(range(1, values.ndim)) if is_per_channel else None
+            peak = np.abs(values).max(axes, keepdims=True).astype(np.float64)
+            scale = np.maximum(peak, 1e-30) / (2 ** (int(bits or 8) - 1) - 1)
+            rounded = (np.rint(values / scale) * scale).astype(np.float32)
+            constants[name].CopyFrom(onnx.numpy_helper.from_array(rounded, name))
+    model["onnx"] = base64.b64encode(source.SerializeToString()).decode()
 
 
 def run(model, session, sample):

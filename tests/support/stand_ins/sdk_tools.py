@@ -89,7 +89,7 @@ def calibrate(o, models, model):
     )
     o["calibration"] = [{name: array.tolist() for name, array in s.items()} for s in samples]
     libraries = packages(o.op_package_lib or o.udo_package_path)
-    models.quantize(model, samples, libraries, takes_overrides=o.override_params is not False)
+    models.quantize(model, samples, libraries, o)
 
 
 def quantize(o, models):
@@ -150,6 +150,9 @@ def make_context(o, models):
 
 def prepare(o, models):
     model = models.load(o.input_dlc) | {"arch": ARCH_OF[o.htp_socs], "vtcm": int(o.vtcm_override)}
+    outputs = {tensor["name"] for tensor in model["outputs"]}
+    if o.set_output_tensors and not outputs.issuperset(o.set_output_tensors.split(",")):
+        sys.exit("Encountered Error: an output tensor is not in the model")
     models.save(model, o.output_dlc)
 
 

@@ -1,4 +1,4 @@
-"""Tensors as the SDK's tools read and write them: headerless float32, whatever their type."""
+"""This module writes and reads the SDK's raw files, which are float32 whatever the tensor is."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from npucore_qualcomm.formats.tensor_binding import Binding, name_key
 
 
 def write_raw_inputs(samples: Iterable[Sample], inputs: Sequence[Binding], folder: Path) -> str:
-    """Returns the text of an input list, with paths relative to `folder`."""
+    """Write the samples, and return an input list with paths relative to `folder`."""
     (folder / "inputs").mkdir(exist_ok=True)
     lines = []
     for number, sample in enumerate(samples):
@@ -23,29 +23,28 @@ def write_raw_inputs(samples: Iterable[Sample], inputs: Sequence[Binding], folde
                     f'input "{binding.user.name}" holds integers above 2^24, which the SDK\'s '
                     "float32 files would round. Use toolchain: wheel."
                 )
-            floats.tofile(folder / (name := f"inputs/{number}_{position}.raw"))
+            name = f"inputs/{number}_{position}.raw"
+            floats.tofile(folder / name)
             fields.append(f"{binding.vendor.name}:={name}")
         lines.append(" ".join(fields) + "\n")
     return "".join(lines)
 
 
 def read_raw_outputs(folder: Path, outputs: Sequence[Binding]) -> Sample:
-    """`folder` is one Result_N. A slash in a name may have become a folder or an underscore."""
-    files = {
-        p.relative_to(folder).as_posix().removesuffix(".raw"): p for p in folder.rglob("*.raw")
-    }
+    """Return the outputs in one Result_N folder, in the user's names and layouts."""
+    # A slash in a tensor's name may have become a folder or an underscore.
+    paths = folder.rglob("*.raw")
+    files = {path.relative_to(folder).as_posix().removesuffix(".raw"): path for path in paths}
     by_key = {name_key(name): path for name, path in files.items()}
     results = {}
     for binding in outputs:
-        name = binding.vendor.name
-        if (path := files.get(name) or by_key.get(name_key(name))) is None:
-            raise BackendError(
-                f'{folder.name} has no file for "{name}", only: {listed(files) or "none"}.'
-            )
+        name, shape = binding.vendor.name, binding.vendor.shape
+        path = files.get(name) or by_key.get(name_key(name))
+        if path is None:
+            found = listed(files) or "none"
+            raise BackendError(f'{folder.name} has no file for "{name}", only: {found}.')
         values = np.fromfile(path, "<f4")
-        if values.size != np.prod(binding.vendor.shape):
-            raise BackendError(
-                f"{path.name} has {values.size} values, not {list(binding.vendor.shape)}."
-            )
+        if values.size != np.prod(shape):
+            raise BackendError(f"{path.name} has {values.size} values, not {list(shape)}.")
         results[binding.user.name] = binding.to_user(values)
     return results

@@ -1,8 +1,8 @@
-"""Maps the user's tensors to the vendor's, which its converters rename and make channels-last."""
+"""This module maps the user's tensors to the vendor's, which may be renamed and transposed."""
 
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel
@@ -10,24 +10,18 @@ from pydantic import BaseModel
 from npucore.sdk import Array, BackendError, Encoding, TensorSpec, listed
 
 # fmt: off
-DATA_TYPES = {
+_DATA_TYPES = {
     0x008: "int8", 0x016: "int16", 0x032: "int32", 0x064: "int64", 0x108: "uint8",
     0x116: "uint16", 0x132: "uint32", 0x164: "uint64", 0x216: "float16", 0x232: "float32",
     0x308: "int8", 0x316: "int16", 0x332: "int32", 0x408: "uint8", 0x416: "uint16", 0x508: "bool",
 }
 # fmt: on
-FIXED_POINT = (0x3, 0x4)
-"""The high byte of the signed and of the unsigned quantized types."""
-
-
-def encoding_of(data_type: int, scale: float, offset: int) -> Encoding:
-    dtype = np.dtype(DATA_TYPES[data_type])
-    return Encoding(
-        bits=8 * dtype.itemsize, signed=dtype.kind == "i", scale=(scale,), zero_point=(-offset,)
-    )
+FileKind: TypeAlias = Literal["context", "dlc", "library", "script"]
 
 
 class VendorTensor(BaseModel, frozen=True):
+    """A VendorTensor is an input or an output as the vendor's file has it."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str = "float32"
@@ -37,70 +31,89 @@ class VendorTensor(BaseModel, frozen=True):
 
     @property
     def spec(self) -> TensorSpec:
+        """Return the tensor's name, type and shape."""
         return TensorSpec(name=self.name, dtype=self.dtype, shape=self.shape)
 
 
+def is_fixed_point(data_type: int) -> bool:
+    """Return True if QNN's number for a data type is that of a quantized one."""
+    return data_type >> 8 in {0x3, 0x4}
+
+
+def qnn_tensor(
+    name: str, shape: Sequence[int], data_type: int, scale: float, offset: int
+) -> VendorTensor:
+    """Return the tensor that QNN describes by these numbers."""
+    if data_type not in _DATA_TYPES:
+        raise BackendError(f'"{name}" has the data type {data_type:#x}, which npucore lacks.')
+    dtype = np.dtype(_DATA_TYPES[data_type])
+    encoding = None
+    if is_fixed_point(data_type):
+        bits, signed = 8 * dtype.itemsize, dtype.kind == "i"
+        encoding = Encoding(bits=bits, signed=signed, scale=(scale,), zero_point=(-offset,))
+    return VendorTensor(name=name, shape=shape, dtype=dtype.name, encoding=encoding)
+
+
 class Binding(BaseModel, frozen=True):
+    """A Binding pairs a user's tensor with the vendor's. `is_swapped` means channels-last."""
+
     user: TensorSpec
     vendor: VendorTensor
     is_swapped: bool
 
-    def as_composed(self) -> "Binding":
-        """With the name that QNN gives a DLC's tensor as it loads it."""
+    def with_qnn_name(self) -> "Binding":
+        """Return the binding under the name that QNN gives a DLC's tensor on loading."""
         name = re.sub(r"^(?=\d)|\W", "_", self.vendor.name, flags=re.ASCII)
         return self.model_copy(update={"vendor": self.vendor.model_copy(update={"name": name})})
 
     def to_vendor(self, array: Array) -> Array:
+        """Return the user's array in the vendor's layout."""
         return (np.moveaxis(array, 1, -1) if self.is_swapped else array).reshape(self.vendor.shape)
 
     def to_user(self, values: Array) -> Array:
+        """Return the vendor's values in the user's layout and type."""
         shape = self.vendor.shape if None in self.user.shape else self.user.static_shape
         if self.is_swapped:
             values = np.moveaxis(values.reshape(_channels_last(shape)), -1, 1)
         return np.asarray(values.reshape(shape), self.user.dtype, order="C")
 
 
-class Deployed(BaseModel, frozen=True):
-    """What a bundle remembers about its vendor's file, in the manifest's `details`."""
+class CompiledDetails(BaseModel):
+    """CompiledDetails describes a bundle's vendor file, in the manifest's `details`."""
 
-    kind: Literal["context", "dlc", "library", "script"]
+    kind: FileKind
     file: str = ""
-    toolchain: Literal["wheel", "sdk", "foreign"]
+    toolchain: Literal["wheel", "sdk", "foreign"] = "foreign"
     sdk_version: str = ""
     graph: str = ""
     arch: int = 0
     """The Hexagon that the file needs, or 0 if it is prepared when it loads."""
     vtcm_mb: int = 0
-    inputs: tuple[Binding, ...] = ()
-    outputs: tuple[Binding, ...] = ()
-    nodes: tuple[str, ...] = ()
+    inputs: list[Binding] = []
+    outputs: list[Binding] = []
+    nodes: list[str] = []
 
 
 def name_key(name: str) -> str:
-    """What is left of a name after any of the vendor's ways of rewriting it."""
+    """Return the part of a name that none of the vendor's tools changes."""
     return re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_").casefold()
 
 
-def bind(
+def _bind(
     users: Sequence[TensorSpec],
     vendors: Sequence[VendorTensor],
-    *,
-    if_unclear: bool | None,
-    renamed: dict[str, str] | None = None,
+    assume_nhwc: bool | None,
+    renamed: dict[str, str],
 ) -> list[Binding]:
-    """One binding for each of `users` that the vendor's file has: it drops unused inputs.
-
-    `if_unclear` says whether a tensor is channels-last when its shape fits both layouts.
-    """
     bindings = []
     for user in users:
-        name = (renamed or {}).get(user.name, user.name)
+        name = renamed.get(user.name, user.name)
         matches = [v for v in vendors if v.name == name]
         matches = matches or [v for v in vendors if name_key(v.name) == name_key(name)]
         if len(users) == len(vendors) == 1:
             matches = list(vendors)
         if len(matches) == 1:
-            is_swapped = _is_swapped(user, matches[0], if_unclear)
+            is_swapped = _is_swapped(user, matches[0], assume_nhwc)
             bindings.append(Binding(user=user, vendor=matches[0], is_swapped=is_swapped))
     return bindings
 
@@ -109,31 +122,30 @@ def bind_both(
     users: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
     vendors: tuple[Sequence[VendorTensor], Sequence[VendorTensor]],
     *,
-    if_unclear: bool | None,
+    assume_nhwc: bool | None,
     renamed: dict[str, str] | None = None,
 ) -> tuple[list[Binding], list[Binding]]:
-    """Inputs and outputs. Every input of the vendor's needs data, and every output a source."""
-    inputs, outputs = (
-        bind(ours, theirs, if_unclear=if_unclear, renamed=renamed)
-        for ours, theirs in zip(users, vendors, strict=True)
-    )
-    for side, is_whole in enumerate(
-        (len(inputs) == len(vendors[0]), len(outputs) == len(users[1]))
-    ):
-        if not is_whole:
-            kind = ("inputs", "outputs")[side]
+    """Return the bindings of the inputs and of the outputs. The vendor drops unused inputs.
+
+    `assume_nhwc` says whether a tensor is channels-last when its shape fits both layouts.
+    """
+    sides = []
+    for kind, ours, theirs in zip(("inputs", "outputs"), users, vendors, strict=True):
+        sides.append(_bind(ours, theirs, assume_nhwc, renamed or {}))
+        # Each of the vendor's inputs needs data, and each of the user's outputs needs a source.
+        if len(sides[-1]) != len(theirs if kind == "inputs" else ours):
             raise BackendError(
-                f"the compiled model has the {kind} {listed(v.name for v in vendors[side])}, but "
-                f"the ONNX model has {listed(u.name for u in users[side])}. Is it the same model?"
+                f"the compiled model has the {kind} {listed(v.name for v in theirs)}, but "
+                f"the ONNX model has {listed(u.name for u in ours)}. Is it the same model?"
             )
-    return inputs, outputs
+    return sides[0], sides[1]
 
 
 def _channels_last(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (shape[0], *shape[2:], shape[1]) if len(shape) > 2 else shape
 
 
-def _is_swapped(user: TensorSpec, vendor: VendorTensor, if_unclear: bool | None) -> bool:
+def _is_swapped(user: TensorSpec, vendor: VendorTensor, assume_nhwc: bool | None) -> bool:
     if None in user.shape:
         return False
 
@@ -142,14 +154,15 @@ def _is_swapped(user: TensorSpec, vendor: VendorTensor, if_unclear: bool | None)
 
     shape = user.static_shape
     can_differ = len(shape) > 2 and shape[1] > 1 and max(shape[2:]) > 1
-    as_is, swapped = fits(shape), can_differ and fits(_channels_last(shape))
+    as_is = fits(shape)
+    swapped = can_differ and fits(_channels_last(shape))
     if not as_is and not swapped:
         raise BackendError(
             f'"{user.name}" is {list(shape)} in the ONNX model, but {list(vendor.shape)} in the '
             "compiled one. Is it the same model?"
         )
     if as_is and swapped:
-        known = if_unclear if vendor.is_channels_last is None else vendor.is_channels_last
+        known = assume_nhwc if vendor.is_channels_last is None else vendor.is_channels_last
         if known is None:
             raise BackendError(
                 f'"{user.name}" {list(shape)} could be channels-first or channels-last in the '

@@ -1,4 +1,4 @@
-"""The parts of QNN's C interface that we call, for core API 2.40 on 64-bit systems."""
+"""This module declares the parts of QNN's C interface that we call: API 2.40, on 64-bit systems."""
 
 from ctypes import POINTER, Structure, c_char_p, c_float, c_int32, c_uint8, c_uint32, c_uint64
 from ctypes import c_void_p as Pointer  # noqa: N812
@@ -22,7 +22,7 @@ Version = c_uint32 * 3
 
 
 class BackendProvider(Structure):
-    """Passed by value to one function, so its size of 640 bytes must be exact."""
+    """This is a backend's function table. It is passed by value, so it must be 640 bytes."""
 
     _fields_ = (
         ("backend_id", c_uint32),
@@ -34,6 +34,8 @@ class BackendProvider(Structure):
 
 
 class SystemProvider(Structure):
+    """This is the function table of the system library, which reads vendor files."""
+
     _fields_ = (
         ("backend_id", c_uint32),
         ("name", c_char_p),
@@ -43,14 +45,20 @@ class SystemProvider(Structure):
 
 
 class SocChoice(Structure):
+    """This is HTP's device option that names the chip to simulate."""
+
     _fields_ = (("option", c_uint64), ("soc_model", c_uint64), ("spare", c_uint64 * 4))
 
 
 class DeviceConfig(Structure):
+    """This is one option for creating a device."""
+
     _fields_ = (("option", c_uint32), ("custom", POINTER(SocChoice)))
 
 
 class Quantization(Structure):
+    """This is a tensor's scale and offset."""
+
     _fields_ = (
         ("definition", c_uint32),
         ("encoding", c_uint32),
@@ -61,6 +69,8 @@ class Quantization(Structure):
 
 
 class Tensor(Structure):
+    """This is a tensor's description, with a pointer to its data."""
+
     _fields_ = (
         ("version", c_uint32),
         ("padding", c_uint32),
@@ -80,6 +90,8 @@ class Tensor(Structure):
 
 
 class GraphBlob(Structure):
+    """This is what HTP records about how it compiled a graph."""
+
     _fields_ = (
         ("version", c_uint32),
         ("spill_fill_bytes", c_uint64),
@@ -90,7 +102,7 @@ class GraphBlob(Structure):
 
 
 class Graph(Structure):
-    """The fields after `outputs` are set from version 3 on."""
+    """This is a graph's description. The fields after `outputs` are set from version 3 on."""
 
     _fields_ = (
         ("version", c_uint32),
@@ -108,6 +120,8 @@ class Graph(Structure):
 
 
 class BinaryHeader(Structure):
+    """This is the start of a context binary's description, in every version."""
+
     _fields_ = (
         ("version", c_uint32),
         ("padding", c_uint32),
@@ -120,7 +134,7 @@ class BinaryHeader(Structure):
 
 
 class OldBinary(Structure):
-    """Versions 1 and 2."""
+    """This is a context binary's description in versions 1 and 2."""
 
     _fields_ = (
         *BinaryHeader._fields_,
@@ -137,7 +151,7 @@ class OldBinary(Structure):
 
 
 class Binary(Structure):
-    """Version 3."""
+    """This is a context binary's description in version 3."""
 
     _fields_ = (
         *BinaryHeader._fields_,

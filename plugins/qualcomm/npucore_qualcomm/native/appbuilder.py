@@ -1,4 +1,4 @@
-"""Runs context binaries through Qualcomm's `qai_appbuilder`, which brings its own libraries."""
+"""This module runs context binaries through `qai_appbuilder`, which has its own libraries."""
 
 import importlib.util
 import inspect
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from npucore.sdk import BackendError, Execution, FunctionSession, Sample, UnavailableError
-from npucore_qualcomm.formats.tensor_binding import Deployed, VendorTensor
+from npucore_qualcomm.formats.tensor_binding import CompiledDetails, VendorTensor
 from npucore_qualcomm.native import c_api, provider
 
 NAME = "qai_appbuilder"
@@ -20,16 +20,18 @@ _PROFILES = ("burst", "high_performance", "default")
 
 
 def is_installed() -> bool:
+    """Return True if `qai_appbuilder` can be imported."""
     return importlib.util.find_spec(NAME) is not None
 
 
 def require_installed() -> None:
+    """Raise UnavailableError unless `qai_appbuilder` can be imported."""
     if not is_installed():
         raise UnavailableError(f"{NAME} is not installed. Run `pip install qai-appbuilder`.")
 
 
 def is_on_snapdragon() -> bool:
-    """An x64 Python on Windows hides the machine's architecture, but not the maker's name."""
+    """Return True on a Snapdragon host, even under an emulated x64 Python on Windows."""
     return "qualcomm" in platform.processor().lower() or any(
         Path("/dev", driver).exists() for driver in ("fastrpc-cdsp", "adsprpc-smd")
     )
@@ -37,7 +39,7 @@ def is_on_snapdragon() -> bool:
 
 @cache
 def _library() -> Any:
-    """It may be configured only once in a process."""
+    """Return the module, configured. That may be done only once in a process."""
     require_installed()
     import qai_appbuilder as library
 
@@ -64,7 +66,7 @@ def _release(context: Any) -> None:
 
 
 def describe_binary(path: Path) -> c_api.BinaryFacts:
-    """With the wheel if it is there, which tells more and need not load the model."""
+    """Return a context binary's facts. The wheel is preferred, since it tells more."""
     if provider.is_installed() or not is_installed():
         return c_api.describe_binary(path)
     context = _load(path)
@@ -84,7 +86,7 @@ def describe_binary(path: Path) -> c_api.BinaryFacts:
 def _tensors(
     names: Sequence[str], shapes: Sequence[Sequence[int]], types: Sequence[str]
 ) -> list[VendorTensor]:
-    """The library keeps the scales to itself, so fixed point shows as the float that it takes."""
+    """Return the tensors. Fixed point shows as float32, since the library hides its scales."""
     return [
         VendorTensor(
             name=name,
@@ -96,23 +98,26 @@ def _tensors(
 
 
 class AppBuilderSession(FunctionSession):
-    def __init__(self, path: Path, deployed: Deployed, performance_mode: str) -> None:
-        if deployed.kind != "context":
+    """This Session runs a context binary through `qai_appbuilder`."""
+
+    def __init__(self, path: Path, compiled: CompiledDetails, performance_mode: str) -> None:
+        if compiled.kind != "context":
             raise UnavailableError(f"npucore runs only context binaries through {NAME}.")
         if not (is_on_snapdragon() or provider.has_simulator()):
             raise UnavailableError(f"{NAME} needs a Snapdragon, and this host is not one.")
-        self._deployed, self._context = deployed, _load(path)
-        by_name = {binding.vendor.name: binding for binding in deployed.inputs}
+        self._compiled = compiled
+        self._context = _load(path)
+        by_name = {binding.vendor.name: binding for binding in compiled.inputs}
         self._fed = [by_name[name] for name in self._context.getInputName()]
         self._read = list(self._context.getOutputName())
         self._profile = performance_mode if performance_mode in _PROFILES else "default"
-        lacking = [f"{NAME} has no {performance_mode} mode, and ran in its default one."]
+        warning = f"{NAME} has no {performance_mode} mode, and ran in its default one."
         where = "this host's NPU" if is_on_snapdragon() else "Qualcomm's HTP simulator"
         execution = Execution(
             executed_on="device" if is_on_snapdragon() else "vendor_simulator",
             processor="npu",
             description=f"{NAME} {_library().__version__} on {where}",
-            warnings=tuple(lacking * (self._profile != performance_mode)),
+            warnings=() if self._profile == performance_mode else (warning,),
         )
         super().__init__(self._execute, execution)
 
@@ -123,7 +128,7 @@ class AppBuilderSession(FunctionSession):
         if len(results) != len(self._read):  # A failure shows only as an empty list.
             raise BackendError(f"{NAME} could not run the model. See the log.")
         values = dict(zip(self._read, results, strict=True))
-        return {b.user.name: b.to_user(values[b.vendor.name]) for b in self._deployed.outputs}
+        return {b.user.name: b.to_user(values[b.vendor.name]) for b in self._compiled.outputs}
 
     def close(self) -> None:
         super().close()

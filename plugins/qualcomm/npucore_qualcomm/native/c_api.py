@@ -1,4 +1,4 @@
-"""Loads and runs DLCs and context binaries through the C API of the wheel's libraries.
+"""This module runs DLCs and context binaries through the C API of the wheel's libraries.
 
 A wrong struct crashes the process, so an API version that we have not tested is refused.
 """
@@ -15,12 +15,7 @@ from typing import Any
 import numpy as np
 
 from npucore.sdk import Array, BackendError, UnavailableError
-from npucore_qualcomm.formats.tensor_binding import (
-    DATA_TYPES,
-    FIXED_POINT,
-    VendorTensor,
-    encoding_of,
-)
+from npucore_qualcomm.formats.tensor_binding import VendorTensor, qnn_tensor
 from npucore_qualcomm.native import abi, provider
 
 _HTP_BACKEND_ID = 6
@@ -28,6 +23,8 @@ _HTP_BACKEND_ID = 6
 
 @dataclass(frozen=True)
 class GraphFacts:
+    """GraphFacts describes one graph in a vendor's file."""
+
     name: str
     inputs: list[VendorTensor]
     outputs: list[VendorTensor]
@@ -36,7 +33,7 @@ class GraphFacts:
 
 @dataclass(frozen=True)
 class BinaryFacts:
-    """A number is 0 where an older binary does not record it."""
+    """BinaryFacts describes a context binary. A number is 0 if the binary lacks it."""
 
     build: str
     is_htp: bool
@@ -48,7 +45,8 @@ class BinaryFacts:
 @cache
 def _providers() -> tuple[abi.BackendProvider, abi.SystemProvider]:
     backend = _provider("QnnHtp", "QnnInterface_getProviders", abi.BackendProvider)
-    if (found := tuple(backend.core_version[:2])) != abi.TESTED_API:
+    found = tuple(backend.core_version[:2])
+    if found != abi.TESTED_API:
         wanted, got = (".".join(map(str, version)) for version in (abi.TESTED_API, found))
         raise UnavailableError(
             f"QNN's C API {got} is untested; npucore knows {wanted}. {provider.REMEDY}"
@@ -76,17 +74,8 @@ def _call(name: str, *arguments: object) -> None:
 
 def _tensor_facts(tensor: abi.Tensor) -> VendorTensor:
     name = tensor.name.decode(errors="replace")
-    if tensor.data_type not in DATA_TYPES:
-        raise BackendError(
-            f'"{name}" has the data type {tensor.data_type:#x}, which npucore lacks.'
-        )
-    grid, is_quantized = tensor.quantization, tensor.data_type >> 8 in FIXED_POINT
-    return VendorTensor(
-        name=name,
-        shape=tensor.dims[: tensor.rank],
-        dtype=DATA_TYPES[tensor.data_type],
-        encoding=encoding_of(tensor.data_type, grid.scale, grid.offset) if is_quantized else None,
-    )
+    scale, offset = tensor.quantization.scale, tensor.quantization.offset
+    return qnn_tensor(name, tensor.dims[: tensor.rank], tensor.data_type, scale, offset)
 
 
 def _graph_facts(graph: abi.Graph) -> GraphFacts:
@@ -100,7 +89,7 @@ def _graph_facts(graph: abi.Graph) -> GraphFacts:
 
 
 def _mapped(path: Path) -> tuple[Array, c_void_p, c_uint64]:
-    """A file's address and size, and the mapping that must outlive their use."""
+    """Return a file's mapping, its address and its size. Keep the mapping while they are used."""
     content = np.memmap(path, np.uint8, mode="c")
     return content, c_void_p(content.ctypes.data), c_uint64(content.size)
 
@@ -115,12 +104,14 @@ def _binary_info(address: c_void_p, size: c_uint64, cleanup: ExitStack) -> Any:
         raise BackendError(
             f"not a whole context binary for one chip ({error}). Copy or build it again."
         ) from error
-    if (version := header.contents.version) > 3:
+    version = header.contents.version
+    if version > 3:
         raise UnavailableError(f"context binaries of version {version} are newer than npucore.")
     return ctypes.cast(header, POINTER(abi.Binary if version == 3 else abi.OldBinary)).contents
 
 
 def describe_binary(path: Path) -> BinaryFacts:
+    """Return the facts that a context binary records, without loading its graph."""
     _content, address, size = _mapped(path)
     with ExitStack() as cleanup:
         info = _binary_info(address, size, cleanup)
@@ -135,7 +126,7 @@ def describe_binary(path: Path) -> BinaryFacts:
 
 
 class LoadedGraph:
-    """The one graph of a DLC or a context binary, ready to run on HTP."""
+    """A LoadedGraph is the one graph of a DLC or a context binary, ready to run on HTP."""
 
     def __init__(self, path: Path, *, is_dlc: bool, soc_model: int | None) -> None:
         with ExitStack() as cleanup:
@@ -162,52 +153,27 @@ class LoadedGraph:
         _call("contextCreate", self._backend, self._device, None, byref(context))
         cleanup.callback(_call, "contextFree", context, None)
         interface = _providers()[0]
-        _call(
-            "systemDlcComposeGraphs",
-            dlc,
-            None,
-            0,
-            self._backend,
-            context,
-            interface,
-            1,
-            byref(graphs),
-            byref(count),
-        )
+        into = (self._backend, context, interface)
+        _call("systemDlcComposeGraphs", dlc, None, 0, *into, 1, byref(graphs), byref(count))
         return context, _only(graphs[: count.value])
 
     def _deserialize(self, path: Path, cleanup: ExitStack) -> tuple[c_void_p, abi.Graph]:
         self._content, address, size = _mapped(path)
-        info, context = _binary_info(address, size, cleanup), c_void_p()
-        _call(
-            "contextCreateFromBinary",
-            self._backend,
-            self._device,
-            None,
-            address,
-            size,
-            byref(context),
-            None,
-        )
+        info = _binary_info(address, size, cleanup)
+        context = c_void_p()
+        handles = (self._backend, self._device)
+        _call("contextCreateFromBinary", *handles, None, address, size, byref(context), None)
         cleanup.callback(_call, "contextFree", context, None)
         return context, _only(info.graphs[: info.graph_count])
 
     def execute(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """Arrays are in the vendor's names, layouts and types."""
+        """Return one inference's outputs. Arrays have the vendor's names, layouts and types."""
         fed = [np.asarray(inputs[t.name], t.dtype, order="C") for t in self.facts.inputs]
         results = [np.empty(tensor.shape, tensor.dtype) for tensor in self.facts.outputs]
         for tensor, array in zip((*self._inputs, *self._outputs), (*fed, *results), strict=True):
             tensor.memory_type, tensor.data, tensor.size = 0, array.ctypes.data, array.nbytes
-        _call(
-            "graphExecute",
-            self._graph,
-            self._inputs,
-            len(fed),
-            self._outputs,
-            len(results),
-            None,
-            None,
-        )
+        tensors = (self._inputs, len(fed), self._outputs, len(results))
+        _call("graphExecute", self._graph, *tensors, None, None)
         return {t.name: array for t, array in zip(self.facts.outputs, results, strict=True)}
 
 

@@ -1,4 +1,4 @@
-"""A session over the C API, in the user's names, layouts and types."""
+"""This module turns the C API into a session that uses the user's names, layouts and types."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,17 +7,19 @@ import numpy as np
 
 from npucore.sdk import Array, BackendError, Execution, Sample, UnavailableError, time_runs
 from npucore_qualcomm.formats.dlc import read_dlc
-from npucore_qualcomm.formats.tensor_binding import Deployed, VendorTensor, name_key
+from npucore_qualcomm.formats.tensor_binding import CompiledDetails, VendorTensor, name_key
 from npucore_qualcomm.native.c_api import LoadedGraph
 
 
 class CApiSession:
+    """This Session runs a DLC or a context binary through the C API."""
+
     def __init__(
-        self, path: Path, deployed: Deployed, soc_model: int | None, execution: Execution
+        self, path: Path, compiled: CompiledDetails, soc_model: int | None, execution: Execution
     ) -> None:
-        self._deployed = deployed
+        self._compiled = compiled
         self._execution = execution
-        dlc = read_dlc(path) if deployed.kind == "dlc" else None
+        dlc = read_dlc(path) if compiled.kind == "dlc" else None
         if dlc is not None and dlc.version < 4:
             raise UnavailableError("QNN cannot load an SNPE 1 DLC. It needs that SDK and a device.")
         try:
@@ -52,18 +54,17 @@ class CApiSession:
         self._graph.close()
 
     def _encode(self, sample: Sample) -> Sample:
-        pairs = ((binding, self._tensors[binding.vendor.name]) for binding in self._deployed.inputs)
+        pairs = ((binding, self._tensors[binding.vendor.name]) for binding in self._compiled.inputs)
         return {t.name: _to_native(b.to_vendor(sample[b.user.name]), t) for b, t in pairs}
 
     def _decode(self, results: Sample) -> Sample:
         outputs = {}
-        for binding in self._deployed.outputs:
+        for binding in self._compiled.outputs:
             tensor = self._tensors[binding.vendor.name]
-            values, grid = results[tensor.name], tensor.encoding
-            if grid is not None and "float" in binding.user.dtype:
-                values = (values.astype(np.float32) - grid.zero_point[0]) * np.float32(
-                    grid.scale[0]
-                )
+            values, encoding = results[tensor.name], tensor.encoding
+            if encoding is not None and "float" in binding.user.dtype:
+                steps = values.astype(np.float32) - encoding.zero_point[0]
+                values = steps * np.float32(encoding.scale[0])
             outputs[binding.user.name] = binding.to_user(values)
         return outputs
 
@@ -73,7 +74,8 @@ def _could_be_renamed(old: VendorTensor, new: VendorTensor) -> bool:
 
 
 def _to_native(array: Array, tensor: VendorTensor) -> Array:
-    if (grid := tensor.encoding) is not None and array.dtype.kind == "f":
-        steps = np.rint(array.astype(np.float32) / np.float32(grid.scale[0])) + grid.zero_point[0]
-        array = np.clip(steps, *grid.limits)
+    encoding = tensor.encoding
+    if encoding is not None and array.dtype.kind == "f":
+        steps = np.rint(array.astype(np.float32) / np.float32(encoding.scale[0]))
+        array = np.clip(steps + encoding.zero_point[0], *encoding.limits)
     return np.asarray(array, tensor.dtype, order="C")

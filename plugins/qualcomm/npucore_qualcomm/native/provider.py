@@ -1,4 +1,4 @@
-"""Qualcomm's `onnxruntime-qnn` wheel, with every silent fallback switched off."""
+"""This module uses Qualcomm's `onnxruntime-qnn` wheel, with every silent fallback turned off."""
 
 import importlib.metadata
 import importlib.util
@@ -19,7 +19,7 @@ _VERBOSE = 0
 
 
 def versions() -> dict[str, str]:
-    """Checks that the wheel is there, without loading it."""
+    """Return the wheel's version. Raise UnavailableError if it is missing or untested."""
     try:
         version = importlib.metadata.version(_DISTRIBUTION)
         if importlib.util.find_spec("onnxruntime_qnn") is None:  # Its record can outlast its files.
@@ -35,6 +35,7 @@ def versions() -> dict[str, str]:
 
 
 def is_installed() -> bool:
+    """Return True if the tested version of the wheel is installed."""
     try:
         return bool(versions())
     except UnavailableError:
@@ -42,6 +43,7 @@ def is_installed() -> bool:
 
 
 def library_path(name: str) -> Path:
+    """Return the path of one of the wheel's libraries, such as `QnnSystem`."""
     versions()
     import onnxruntime_qnn
 
@@ -50,6 +52,7 @@ def library_path(name: str) -> Path:
 
 
 def title() -> str:
+    """Return the name and the version of the wheel's QNN, for reports."""
     from onnxruntime_qnn.build_and_package_info import qnn_version
 
     return f"QNN {qnn_version}"
@@ -61,13 +64,12 @@ def _register() -> None:
     import onnxruntime_qnn
 
     if not any(device.ep_name == PROVIDER for device in onnxruntime.get_ep_devices()):
-        onnxruntime.register_execution_provider_library(
-            PROVIDER, onnxruntime_qnn.get_library_path()
-        )
+        library = onnxruntime_qnn.get_library_path()
+        onnxruntime.register_execution_provider_library(PROVIDER, library)
 
 
 def _devices() -> list[Any]:
-    """The NPU if this host has one, or else whatever the provider offers to compile on."""
+    """Return the host's NPU if it has one, or else whatever the provider can compile on."""
     import onnxruntime
 
     versions()
@@ -83,13 +85,13 @@ def _is_npu(device: Any) -> bool:
 
 
 def host_npu() -> str | None:
-    """What this host calls its Qualcomm NPU, if it has one."""
+    """Return the name of this host's Qualcomm NPU, or None if it has none."""
     npu = next(filter(_is_npu, _devices()), None)
     return npu and str(npu.device.metadata.get("Description", "Hexagon NPU"))
 
 
 def has_simulator() -> bool:
-    """The HTP library simulates on x86 Linux. Elsewhere it only compiles, or drives an NPU."""
+    """Return True on x86 Linux, the only system on which the HTP library simulates."""
     return sys.platform == "linux" and platform.machine() == "x86_64"
 
 
@@ -101,6 +103,7 @@ def open_session(
     allow_cpu: bool = False,
     verbose: bool = False,
 ) -> Any:
+    """Return an ONNX Runtime session on HTP. Creating it compiles the model."""
     import onnxruntime
 
     options = session_options()
@@ -130,5 +133,6 @@ def open_session(
 
 
 def nodes_on_cpu(session: Any) -> list[str]:
+    """Return the names of the nodes that the session left to the CPU."""
     parts = session.get_provider_graph_assignment_info()
     return [node.name for part in parts if part.ep_name != PROVIDER for node in part.get_nodes()]

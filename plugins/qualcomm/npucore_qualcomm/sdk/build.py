@@ -1,4 +1,4 @@
-"""What the SDK's routes have in common: before the first tool, between them, and after the last."""
+"""This module holds the steps that every build with the SDK's tools has in common."""
 
 import re
 import shutil
@@ -7,9 +7,15 @@ from pathlib import Path
 
 from npucore.sdk import BackendError, Compiled, Placement, Quantized
 from npucore_qualcomm.formats.dlc import read_dlc
-from npucore_qualcomm.formats.tensor_binding import Binding, Deployed, VendorTensor, bind_both
+from npucore_qualcomm.formats.tensor_binding import (
+    Binding,
+    CompiledDetails,
+    FileKind,
+    VendorTensor,
+    bind_both,
+)
 from npucore_qualcomm.sdk.installation import Sdk
-from npucore_qualcomm.sdk.workdir import OVERRIDES, SCRIPT, Bench
+from npucore_qualcomm.sdk.workdir import OVERRIDES, SCRIPT, Workdir
 from npucore_qualcomm.target.options import (
     QualcommRow,
     processor_of,
@@ -23,36 +29,40 @@ _TABLE_ROW = re.compile(r"^\|\s*(.+?)\s*\|\s*([\d, ]+?)\s*\|")
 
 
 class SdkBuild:
+    """An SdkBuild holds the state of one build, from the source model to the bundle."""
+
     def __init__(
         self, row: QualcommRow, sdk: Sdk | None, quantized: Quantized, bundle: Path
     ) -> None:
         for spec in quantized.source.outputs:
             if None in spec.shape:
-                raise BackendError(
-                    f'output "{spec.name}" has no fixed shape. Cut the model earlier.'
-                )
+                raise BackendError(f'output "{spec.name}" has no fixed shape. Cut ahead of it.')
         self.row = row
         self._bundle = bundle
-        folder = Path("bench").absolute() if sdk else bundle / SCRIPT_FOLDER
-        custom_ops = [op for package in row.options.op_packages for op in package.operators]
-        self.bench = Bench(sdk, folder, quantized, custom_ops)
+        folder = Path("workdir").absolute() if sdk else bundle / SCRIPT_FOLDER
+        self.workdir = Workdir(sdk, folder, quantized, row.options.custom_ops)
         self.graph = "model"
         self.inputs: list[Binding] = []
         self.outputs: list[Binding] = []
 
     @property
     def overrides(self) -> list[object]:
-        return ["--quantization_overrides", OVERRIDES] if self.bench.quantized.encodings else []
+        """Return the flags that give a converter our encodings, if there are any."""
+        return ["--quantization_overrides", OVERRIDES] if self.workdir.quantized.encodings else []
 
     def keep_layout(self, tool: str) -> list[object]:
-        """Older converters cannot, and make images channels-last."""
-        return ["--preserve_io", "layout"] if self.bench.flag(tool, "--preserve_io") else []
+        """Return the flags that keep the user's layouts. Older converters have none."""
+        return ["--preserve_io", "layout"] if self.workdir.flag(tool, "--preserve_io") else []
 
     def bind(
         self, tensors: tuple[Sequence[VendorTensor], Sequence[VendorTensor]] | None, *, swaps: bool
     ) -> None:
-        """`tensors` come from the converted model. A script has none, and expects the usual."""
-        source, renamed = self.bench.quantized.source, self.bench.renamed
+        """Match the user's tensors to the converted model's `tensors`.
+
+        A script has converted nothing yet, so it assumes what the converter usually does. `swaps`
+        says that the converter makes 4-D tensors channels-last.
+        """
+        source, renamed = self.workdir.quantized.source, self.workdir.renamed
         if tensors is None:
             inputs, outputs = (
                 [_expected(renamed.get(s.name, s.name), s.static_shape, swaps) for s in specs]
@@ -60,58 +70,60 @@ class SdkBuild:
             )
             tensors = inputs, outputs
         self.inputs, self.outputs = bind_both(
-            (source.inputs, source.outputs), tensors, if_unclear=swaps, renamed=renamed
+            (source.inputs, source.outputs), tensors, assume_nhwc=swaps, renamed=renamed
         )
 
     def bind_dlc(self, dlc: str, *, swaps: bool) -> None:
-        sdk = self.bench.sdk
+        """Match the user's tensors to those of a DLC that the converter wrote."""
+        sdk = self.workdir.sdk
         if sdk is None:
             self.bind(None, swaps=swaps)
             return
         tool = "qairt-dlc-info" if sdk.has("qairt-dlc-info") else "snpe-dlc-info"
-        text = sdk.tool(tool).run("-i", dlc, cwd=self.bench.folder)
+        text = sdk.tool(tool).run("-i", dlc, cwd=self.workdir.folder)
         if name := re.search(r"Info of graph:\s*(\S+)", text):
             self.graph = name[1]
         inputs = _table(text, "Input Name")
         outputs = _table(text, "Output Name") + _table(text, "Unconsumed Tensor Name")
         if not inputs or not outputs:  # SNPE 1 prints no such tables.
-            found = read_dlc(self.bench.folder / dlc)
+            found = read_dlc(self.workdir.folder / dlc)
             inputs, outputs = found.inputs, found.outputs
         self.bind((inputs, list({tensor.name: tensor for tensor in outputs}.values())), swaps=swaps)
 
-    def finish(self, deployed: Deployed, *files: str) -> Compiled:
-        """Move the results into the bundle. `files` are further ones, beside `deployed.file`."""
-        bench, row = self.bench, self.row
-        nodes = tuple(bench.quantized.source.nodes)
-        shipped = (deployed.file, *files)
-        if bench.sdk is None:
-            bench.write_script()
-            bench.warnings.append(
-                f"No SDK was used, so the bundle has no {deployed.file}. "
+    def finish(self, kind: FileKind, *files: str) -> Compiled:
+        """Move `files` into the bundle and describe them. The first is the one that runs."""
+        workdir, row = self.workdir, self.row
+        if workdir.sdk is None:
+            workdir.write_script()
+            workdir.warnings.append(
+                f"No SDK was used, so the bundle has no {files[0]}. "
                 f"Run {SCRIPT_FOLDER}/{SCRIPT} where there is one."
             )
-            deployed, shipped = Deployed(kind="script", toolchain="sdk"), ()
-        for name in shipped:
+            kind = "script"
+            files = ()
+        for name in files:
             (self._bundle / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(bench.folder / name, self._bundle / name)
+            shutil.move(workdir.folder / name, self._bundle / name)
         is_prepared = runtime_of(row) == "htp"
-        facts = {
-            "sdk_version": bench.sdk.version if bench.sdk else "",
-            "graph": self.graph,
-            "arch": soc_of(row).arch if is_prepared else 0,
-            "vtcm_mb": vtcm_mb_of(row) if is_prepared else 0,
-            "inputs": tuple(self.inputs),
-            "outputs": tuple(self.outputs),
-            "nodes": nodes,
-        }
-        on_cpu = len(nodes) if processor_of(row) == "cpu" else 0
+        compiled = CompiledDetails(
+            kind=kind,
+            file=files[0] if files else "",
+            toolchain="sdk",
+            sdk_version=workdir.sdk.version if workdir.sdk else "",
+            graph=self.graph,
+            arch=soc_of(row).arch if is_prepared else 0,
+            vtcm_mb=vtcm_mb_of(row) if is_prepared else 0,
+            inputs=self.inputs,
+            outputs=self.outputs,
+            nodes=list(workdir.quantized.source.nodes),
+        )
         return Compiled(
-            files=shipped,
+            files=files,
             processor=processor_of(row),
             # The tools are never allowed to fall back, so they take every node or fail.
-            placement=Placement(accelerator_nodes=len(nodes) - on_cpu, cpu_nodes=on_cpu),
-            details=deployed.model_copy(update=facts).model_dump(mode="json"),
-            warnings=tuple(bench.warnings),
+            placement=Placement.all_on(processor_of(row), workdir.quantized.source),
+            details=compiled.model_dump(mode="json"),
+            warnings=tuple(workdir.warnings),
         )
 
 

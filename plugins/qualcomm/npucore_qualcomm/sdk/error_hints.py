@@ -1,4 +1,4 @@
-"""What the SDK's messages mean, the most telling first."""
+"""This module maps the SDK's messages to remedies. The most specific patterns come first."""
 
 REMEDIES = {
     r"No module named|ImportError|Python version": (

@@ -1,10 +1,11 @@
-"""A session over `qnn-net-run` or `snpe-net-run`, on this host or on a phone."""
+"""This module runs samples through `qnn-net-run` or `snpe-net-run`, on the host or on a phone."""
 
 import math
+import re
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from npucore.sdk import (
@@ -18,13 +19,14 @@ from npucore.sdk import (
     listed,
 )
 from npucore_qualcomm.formats.raw_files import read_raw_outputs, write_raw_inputs
-from npucore_qualcomm.formats.tensor_binding import Deployed, name_key
+from npucore_qualcomm.formats.tensor_binding import CompiledDetails, name_key
 from npucore_qualcomm.sdk.android import Phone
 from npucore_qualcomm.sdk.installation import Sdk
-from npucore_qualcomm.sdk.profiles import LAYER_SUFFIX
 from npucore_qualcomm.target.options import QualcommRow, processor_of, runtime_of
 
 OUTPUT = "output"
+# The profilers add this to a node's name.
+_LAYER_SUFFIX = re.compile(r"(_token_\d+)?([: ]OpId_\d+)?( \((cycles|us)\))?\s*$")
 _LIST = "input_list.txt"
 
 # Every call loads the model again. A device then runs a sample at once; a simulator takes seconds.
@@ -33,34 +35,39 @@ _BATCH_BYTES = 64 << 20
 
 
 class NetRunSession(ABC):
+    """This Session writes each batch as raw files, runs the tool, and reads its results."""
+
     tool: str
     log_pattern: str
+    layer_runs = 5
+    """The number of runs for per-layer times, which slow the model down and so are taken apart."""
 
     def __init__(
         self,
         row: QualcommRow,
         bundle: Bundle,
-        deployed: Deployed,
+        compiled: CompiledDetails,
         sdk: Sdk,
         phone: Phone | None,
-        remarks: Sequence[str] = (),
+        warnings: Sequence[str] = (),
     ) -> None:
-        self.row, self.deployed, self.sdk, self.phone = row, self.as_loaded(deployed), sdk, phone
-        for side in (self.deployed.inputs, self.deployed.outputs):
+        self.row = row
+        self.compiled = self.as_loaded(compiled)
+        self.sdk = sdk
+        self.phone = phone
+        for side in (self.compiled.inputs, self.compiled.outputs):
             names = [binding.vendor.name for binding in side]
             if len(set(map(name_key, names))) < len(names) or any(" " in name for name in names):
                 raise UnavailableError(
                     f"{self.tool} cannot take the names {listed(names)}. Build with the SDK."
                 )
         self.runtime = runtime_of(row)
-        self._remarks = list(remarks)
+        self._warnings = list(warnings)
         if phone is not None and phone.chip != row.target:
-            self._remarks.append(f"Built for {row.target}, but run on {phone.title}.")
+            self._warnings.append(f"Built for {row.target}, but run on {phone.title}.")
         model = bundle.path / self.model_file()
         if not model.is_file():
-            raise UnavailableError(
-                "the model has no build for Android. Put the NDK on PATH, and build again."
-            )
+            raise UnavailableError("the model has no build for Android. Build it with the NDK.")
         if phone is not None:
             runner = sdk.android_file(f"bin/aarch64-android*/{self.tool}")
             arm, dsp = self.device_libraries(phone.arch)
@@ -72,19 +79,24 @@ class NetRunSession(ABC):
         self.model = phone.place(model) if phone else str(model)
         self._folder = Path(tempfile.mkdtemp(prefix="npucore-net-run-"))
 
-    def as_loaded(self, deployed: Deployed) -> Deployed:
-        return deployed
+    def as_loaded(self, compiled: CompiledDetails) -> CompiledDetails:
+        """Return the details with the tensor names that the tool will use."""
+        return compiled
 
     def model_file(self) -> str:
-        return self.deployed.file
+        """Return the name of the bundle's file that the tool loads."""
+        return self.compiled.file
 
     @abstractmethod
     def device_libraries(self, arch: int) -> tuple[list[Path], list[Path]]:
-        """Those for the ARM side, and those for the DSP."""
+        """Return the libraries that a phone needs: for its ARM side, and for its DSP."""
 
     @abstractmethod
     def arguments(self, batch: Path) -> list[object]:
-        """All but the input list and the output folder. Files that they name go in `batch`."""
+        """Return the arguments other than the input list and the output folder.
+
+        Write any file that they name into `batch`.
+        """
 
     @abstractmethod
     def profile(self, sample: Sample, warmup: int, runs: int) -> Profile: ...
@@ -92,23 +104,21 @@ class NetRunSession(ABC):
     def describe(self) -> Execution:
         phone = self.phone
         where = phone.title if phone else f"the SDK's x86 {self.runtime.upper()} library"
-        sample_bytes = sum(
-            4 * math.prod(b.vendor.shape) for b in (*self.deployed.inputs, *self.deployed.outputs)
-        )
+        bindings = self.compiled.inputs + self.compiled.outputs
+        sample_bytes = sum(4 * math.prod(binding.vendor.shape) for binding in bindings)
+        most_samples = _DEVICE_BATCH if phone else _HOST_BATCH
         return Execution(
             executed_on="device" if phone else "vendor_simulator",
             processor=processor_of(self.row),
             description=f"{self.tool} of SDK {self.sdk.version}, on {where}",
-            batch_size=min(
-                _DEVICE_BATCH if phone else _HOST_BATCH, 1 + _BATCH_BYTES // sample_bytes
-            ),
-            warnings=tuple(self._remarks),
+            batch_size=min(most_samples, 1 + _BATCH_BYTES // sample_bytes),
+            warnings=tuple(self._warnings),
         )
 
     def run(self, samples: Sequence[Sample]) -> Sequence[Sample]:
         batch = self._execute(samples, 1, [], OUTPUT)
         results = (batch / OUTPUT / f"Result_{index}" for index in range(len(samples)))
-        return [read_raw_outputs(folder, self.deployed.outputs) for folder in results]
+        return [read_raw_outputs(folder, self.compiled.outputs) for folder in results]
 
     def time(self, sample: Sample, runs: int) -> Sequence[float]:
         raise BackendError("only the vendor's profiler can time this: a call also loads the model.")
@@ -117,17 +127,17 @@ class NetRunSession(ABC):
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def profile_log(self, sample: Sample, runs: int, level: str) -> Path:
+        """Run the sample `runs` times under the profiler, and return its log."""
         pattern = f"{OUTPUT}/{self.log_pattern}"
         batch = self._execute([sample], runs, ["--profiling_level", level], pattern)
         return min(batch.glob(pattern))
 
-    def under_user_names(self, layers: Iterable[LayerTime]) -> tuple[LayerTime, ...]:
-        nodes = {name_key(node): node for node in self.deployed.nodes}
-        stems = ((LAYER_SUFFIX.sub("", layer.node), layer) for layer in layers)
-        return tuple(
-            layer.model_copy(update={"node": nodes.get(name_key(stem), stem)})
-            for stem, layer in stems
-        )
+    def under_user_names(self, layers: Iterable[LayerTime]) -> Iterator[LayerTime]:
+        """Yield the profiler's layers, named after the model's nodes where those can be found."""
+        nodes = {name_key(node): node for node in self.compiled.nodes}
+        for layer in layers:
+            stem = _LAYER_SUFFIX.sub("", layer.node)
+            yield layer.model_copy(update={"node": nodes.get(name_key(stem), stem)})
 
     def _execute(
         self, samples: Sequence[Sample], repeats: int, more: list[object], fetch: str
@@ -135,7 +145,7 @@ class NetRunSession(ABC):
         batch = self._folder / "batch"
         shutil.rmtree(batch, ignore_errors=True)
         batch.mkdir()
-        lines = write_raw_inputs(samples, self.deployed.inputs, batch) * repeats
+        lines = write_raw_inputs(samples, self.compiled.inputs, batch) * repeats
         (batch / _LIST).write_bytes((self.list_heading() + lines).encode())
         arguments = [*self.arguments(batch), "--input_list", _LIST, "--output_dir", OUTPUT, *more]
         if self.phone is not None:
@@ -145,4 +155,5 @@ class NetRunSession(ABC):
         return batch
 
     def list_heading(self) -> str:
+        """Return the text that goes ahead of the samples in the input list."""
         return ""

@@ -1,10 +1,9 @@
-"""The flags of the SDK's three quantizers, in whichever spelling the installed one lists."""
-
-from collections.abc import Sequence
+"""This module gives the flags of the SDK's three quantizers, as the installed one spells them."""
 
 from npucore.sdk import BackendError, Recipe
-from npucore_qualcomm.formats.tensor_binding import Binding
-from npucore_qualcomm.sdk.workdir import Bench
+from npucore_qualcomm.sdk.build import SdkBuild
+from npucore_qualcomm.sdk.workdir import Workdir
+from npucore_qualcomm.target.options import runtime_of
 
 # For each method, the ways to ask for it: flags, each with its value or None.
 _WAYS: dict[str, list[dict[str, str | None]]] = {
@@ -19,67 +18,69 @@ _WAYS: dict[str, list[dict[str, str | None]]] = {
         {"--param_quantizer": "symmetric"},
         {"--use_symmetric_quantize_weights": None},
     ],
-    **{
-        name: [{"--act_quantizer_calibration": name}]
-        for name in ("sqnr", "entropy", "mse", "percentile")
-    },
+    "sqnr": [{"--act_quantizer_calibration": "sqnr"}],
+    "entropy": [{"--act_quantizer_calibration": "entropy"}],
+    "mse": [{"--act_quantizer_calibration": "mse"}],
+    "percentile": [{"--act_quantizer_calibration": "percentile"}],
 }
 
 
-def quantizer_flags(
-    bench: Bench, tool: str, recipe: Recipe, inputs: Sequence[Binding], *, per_channel: bool
-) -> list[object]:
+def quantizer_flags(build: SdkBuild, tool: str) -> list[object]:
+    """Return the flags that make `tool` quantize as the row's recipe says."""
+    workdir, recipe = build.workdir, build.row.recipe
     flags: list[object]
-    if bench.quantized.samples:
-        flags = ["--input_list", bench.write_samples(inputs)]
+    if workdir.quantized.samples:
+        flags = ["--input_list", workdir.write_samples(build.inputs)]
     else:  # Imported encodings, with no data to calibrate anything else on.
-        flags = [bench.need(tool, "--float_fallback", "--enable_float_fallback")]
-    flags += _widths(bench, tool, recipe)
-    if per_channel and recipe.per_channel is not False:
-        flags.append(bench.need(tool, "--use_per_channel_quantization", "--axis_quant"))
-        flags += filter(None, [bench.flag(tool, "--use_per_row_quantization")])
+        flags = [workdir.need(tool, "--float_fallback", "--enable_float_fallback")]
+    flags += _widths(workdir, tool, recipe)
+    if runtime_of(build.row) == "htp" and recipe.per_channel is not False:
+        flags.append(workdir.need(tool, "--use_per_channel_quantization", "--axis_quant"))
+        flags += filter(None, [workdir.flag(tool, "--use_per_row_quantization")])
     if recipe.quantizer == "vendor":
-        flags += _method(bench, tool, recipe.method) + _algorithms(bench, tool, recipe)
+        flags += _method(workdir, tool, recipe.method) + _algorithms(workdir, tool, recipe)
     return flags
 
 
-def _widths(bench: Bench, tool: str, recipe: Recipe) -> list[object]:
-    """A float recipe with integer overrides has the usual 8 bits as its default."""
-    weight_bits, _, bits = recipe.precision[1:].partition("a") if "a" in recipe.precision else "8a8"
+def _widths(workdir: Workdir, tool: str, recipe: Recipe) -> list[object]:
+    """Return the flags for bit widths. The tools' default for each is 8."""
+    precision = recipe.precision
     flags: list[object] = []
-    if bits != "8":
-        flags += [bench.need(tool, "--act_bitwidth", "--act_bw"), bits]
-    if weight_bits != "8":
-        flags += [bench.need(tool, "--weights_bitwidth", "--weight_bw"), weight_bits]
-    if flag := bench.flag(tool, "--bias_bitwidth", "--bias_bw"):
+    if precision.is_integer and precision.activation_bits != 8:
+        flags += [workdir.need(tool, "--act_bitwidth", "--act_bw"), precision.activation_bits]
+    if precision.is_integer and precision.weight_bits != 8:
+        flags += [workdir.need(tool, "--weights_bitwidth", "--weight_bw"), precision.weight_bits]
+    if flag := workdir.flag(tool, "--bias_bitwidth", "--bias_bw"):
         return [*flags, flag, 32]
-    bench.warnings.append(f"This {tool} keeps biases in 8 bits, which the emulator does not model.")
+    workdir.warnings.append(
+        f"This {tool} keeps biases in 8 bits, which the emulator does not model."
+    )
     return flags
 
 
-def _method(bench: Bench, tool: str, method: str) -> list[object]:
+def _method(workdir: Workdir, tool: str, method: str) -> list[object]:
     ways = _WAYS[method]
-    if bench.sdk is None and tool == "qairt-quantizer":  # It has no help to ask, nor the old flags.
+    if (
+        workdir.sdk is None and tool == "qairt-quantizer"
+    ):  # It has no help to ask, nor the old flags.
         ways = [way for way in ways if all(f.endswith(("_schema", "_calibration")) for f in way)]
     for way in ways:
-        if all(bench.flag(tool, flag) and bench.mentions(tool, way[flag] or "") for flag in way):
+        if all(
+            workdir.flag(tool, flag) and workdir.mentions(tool, way[flag] or "") for flag in way
+        ):
             return [word for flag, value in way.items() for word in (flag, value) if word]
-    raise BackendError(
-        f"this SDK's {tool} has no method {method}. Choose another method or toolchain."
-    )
+    raise BackendError(f"this SDK's {tool} has no method {method}. Change the method or toolchain.")
 
 
-def _algorithms(bench: Bench, tool: str, recipe: Recipe) -> list[object]:
+def _algorithms(workdir: Workdir, tool: str, recipe: Recipe) -> list[object]:
     names = list(dict.fromkeys("bc" if n == "bias_correction" else n for n in recipe.algorithms))
     if not names:
         return []
     # SNPE 2 still takes the name, and does nothing.
-    is_idle = tool.startswith("snpe") and not (bench.sdk and bench.sdk.is_snpe_1)
-    if "bc" in names and (is_idle or bench.sdk is None or not bench.mentions(tool, "bc")):
-        raise BackendError(
-            f"this SDK's {tool} no longer has bias correction. Remove that algorithm."
-        )
-    flag = bench.need(tool, "--algorithms", "--apply_algorithms", "--optimizations")
+    ignores_bc = tool.startswith("snpe") and not (workdir.sdk and workdir.sdk.is_snpe_1)
+    if "bc" in names and (ignores_bc or workdir.sdk is None or not workdir.mentions(tool, "bc")):
+        raise BackendError(f"this SDK's {tool} no longer has bias correction. Remove it.")
+    flag = workdir.need(tool, "--algorithms", "--apply_algorithms", "--optimizations")
     if flag == "--optimizations":
         return [word for name in names for word in (flag, name)]
     return [flag, *names]

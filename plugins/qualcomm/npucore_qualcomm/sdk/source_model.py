@@ -1,5 +1,6 @@
-"""The float model as the SDK's converters can take it."""
+"""This module writes the float model in a form that the SDK's converters can take."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ _FITS_A_LIST = re.compile(r"(?!.*\.\.)[\w./:-]+", re.ASCII)
 
 
 def write_source(model: Model, custom_ops: Sequence[str], path: Path) -> dict[str, str]:
-    """Returns the tensors that had to be renamed.
+    """Write the model, and return the new name of each tensor that had to be renamed.
 
     Input lists have no quoting, outputs become file names, and the converters fold punctuation,
     which would merge tensors such as "a:b" and "a/b".
@@ -32,22 +33,17 @@ def write_source(model: Model, custom_ops: Sequence[str], path: Path) -> dict[st
     for value in values:
         name = str(value.name)
         is_boundary = value.is_graph_input() or value.is_graph_output()
-        if (
-            (key := name_key(name)) in seen
-            or not key
-            or (is_boundary and not _FITS_A_LIST.fullmatch(name))
-        ):
-            number = len(renamed)
-            while (fresh := f"{key or 'tensor'}_{number}") in keys:
-                number += 1
+        key = name_key(name)
+        if key in seen or not key or (is_boundary and not _FITS_A_LIST.fullmatch(name)):
+            numbered = (f"{key or 'tensor'}_{number}" for number in itertools.count(len(renamed)))
+            fresh = next(candidate for candidate in numbered if candidate not in keys)
             keys.add(fresh)
             renamed[name] = value.name = fresh
         seen.add(key)
     # The converter must see the user's own operators, not what the reference runs in their place.
-    for identifier in [
-        key for key, function in source.functions.items() if function.name in custom_ops
-    ]:
-        del source.functions[identifier]
+    for identifier, function in list(source.functions.items()):
+        if function.name in custom_ops:
+            del source.functions[identifier]
     # SDKs ship an old onnx, which refuses a file that is newer than it needs to be.
     opset = onnx.helper.make_opsetid("", source.opset_imports[""])
     source.ir_version = onnx.helper.find_min_ir_version_for([opset])

@@ -1,4 +1,4 @@
-"""A folder in which the SDK's tools run. Without an SDK, their commands become a script."""
+"""This module runs the SDK's tools in a folder. Without an SDK, it writes a script instead."""
 
 import json
 import re
@@ -22,14 +22,18 @@ cd "$(dirname "$0")"
 """
 
 
-class Bench:
+class Workdir:
+    """A Workdir is a folder with the source model and its encodings, in which tools run."""
+
     def __init__(
         self, sdk: Sdk | None, folder: Path, quantized: Quantized, custom_ops: Sequence[str]
     ) -> None:
         from npucore_qualcomm.sdk.source_model import write_source  # ONNX is slow to import.
 
         folder.mkdir()
-        self.sdk, self.folder, self.quantized = sdk, folder, quantized
+        self.sdk = sdk
+        self.folder = folder
+        self.quantized = quantized
         self.warnings: list[str] = []
         self._tools: dict[str, Tool] = {}
         self._lines: list[str] = []
@@ -38,20 +42,22 @@ class Bench:
             self._write_overrides(quantized.encodings)
 
     def flag(self, tool: str, *spellings: str) -> str | None:
-        """The first spelling that the tool's help lists. A script takes the first of all."""
+        """Return the first spelling that the tool's help lists. A script takes the very first."""
         return spellings[0] if self.sdk is None else self._tool(tool).flag(*spellings)
 
     def need(self, tool: str, *spellings: str) -> str:
-        if (flag := self.flag(tool, *spellings)) is None:
-            raise BackendError(
-                f"this SDK's {tool} has no {spellings[0]}. Use another SDK or toolchain."
-            )
+        """Return what `flag` does, but raise BackendError if the tool has no such flag."""
+        flag = self.flag(tool, *spellings)
+        if flag is None:
+            raise BackendError(f"this SDK's {tool} has no {spellings[0]}. Use another SDK.")
         return flag
 
     def mentions(self, tool: str, word: str) -> bool:
+        """Return True if the tool's help has this word. A script assumes that it does."""
         return self.sdk is None or re.search(rf"\b{word}\b", self._tool(tool).help) is not None
 
     def run(self, tool: str, *arguments: object, makes: str | None = None) -> str:
+        """Run the tool and return what it printed, or add its command to the script."""
         self._lines.append(shlex.join([tool, *map(str, arguments)]))
         if self.sdk is None:
             return ""
@@ -60,14 +66,14 @@ class Bench:
         return self._tool(tool).run(*arguments, cwd=self.folder, makes=self.folder / (makes or ""))
 
     def bring(self, file: Path) -> str:
-        """How a command names one of the user's files. A script gets its own copy."""
+        """Return the path by which a command names a user's file. A script gets a copy."""
         if self.sdk is not None:
             return str(file)
         shutil.copyfile(file, self.folder / file.name)
         return f"./{file.name}"
 
     def write_samples(self, inputs: Sequence[Binding]) -> str:
-        """Write the calibration samples as the converted model takes them. Returns their list."""
+        """Write the calibration samples as the tools take them, and return the list's name."""
         samples = map(read_arrays, self.quantized.samples)
         lines = write_raw_inputs(samples, inputs, self.folder)
         # The quantizers want absolute paths, which a script knows only when it runs.
@@ -82,6 +88,7 @@ class Bench:
         return _INPUT_LIST
 
     def write_script(self) -> None:
+        """Write the commands so far as a shell script."""
         script = self.folder / SCRIPT
         script.write_bytes((_SCRIPT_START + "\n".join(self._lines) + "\n").encode())
         script.chmod(0o755)
@@ -92,12 +99,8 @@ class Bench:
 
     def _write_overrides(self, encodings: Path) -> None:
         content = json.loads(encodings.read_bytes())
-        overrides = {
-            section: {
-                self.renamed.get(name, name): entry for name, entry in content[section].items()
-            }
-            for section in ("activation_encodings", "param_encodings")
-        }
-        (self.folder / OVERRIDES).write_text(
-            json.dumps({"version": content["version"], **overrides})
-        )
+        overrides = {"version": content["version"]}
+        for section in ("activation_encodings", "param_encodings"):
+            entries = content[section].items()
+            overrides[section] = {self.renamed.get(name, name): entry for name, entry in entries}
+        (self.folder / OVERRIDES).write_text(json.dumps(overrides))

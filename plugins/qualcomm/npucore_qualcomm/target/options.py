@@ -1,10 +1,11 @@
-"""The `options` that `qnn` and `snpe` rows share."""
+"""This module defines the `options` that `qnn` and `snpe` rows share."""
 
+from collections.abc import Callable, Iterable
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import AfterValidator, Field, PositiveInt
 
-from npucore.sdk import ConfigPath, Processor, Row, Settings
+from npucore.sdk import ConfigPath, Processor, Quantized, Row, Settings, Verdict
 from npucore_qualcomm.target.socs import SOCS, Soc
 
 PerformanceMode = Literal[
@@ -22,7 +23,7 @@ PerformanceMode = Literal[
 
 
 class OpPackage(Settings):
-    """Operators of the user's own: a QNN op package, or an SNPE UDO."""
+    """An OpPackage names the files of the user's own operators: a QNN op package or a UDO."""
 
     config: ConfigPath
     operators: tuple[str, ...] = Field(min_length=1)
@@ -34,6 +35,8 @@ class OpPackage(Settings):
 
 
 class QualcommOptions(Settings):
+    """QualcommOptions holds the `options` of a `qnn` or `snpe` row."""
+
     toolchain: Literal["auto", "wheel", "sdk", "qairt", "classic", "script", "appbuilder"] = "auto"
     runtime: Literal["htp", "dsp", "gpu", "cpu", "aip"] | None = None
     sdk_root: ConfigPath | None = None
@@ -49,31 +52,42 @@ class QualcommOptions(Settings):
 
     @property
     def all_socs(self) -> dict[str, Soc]:
+        """Return the built-in chips and the user's own, by name."""
         return SOCS | self.socs
+
+    @property
+    def custom_ops(self) -> list[str]:
+        """Return the operator types that the user's packages implement."""
+        return [op for package in self.op_packages for op in package.operators]
 
 
 QualcommRow: TypeAlias = Row[QualcommOptions]
 
-_PROCESSORS: dict[str, Processor] = {
-    "htp": "npu",
-    "aip": "npu",
-    "dsp": "dsp",
-    "gpu": "gpu",
-    "cpu": "cpu",
-}
+NodeCheck: TypeAlias = Callable[[Quantized, QualcommRow], Iterable[Verdict]]
+"""A function that gives verdicts on the nodes that it knows something about."""
+_PROCESSORS: dict[str, Processor] = {"dsp": "dsp", "gpu": "gpu", "cpu": "cpu"}
 
 
 def soc_of(row: QualcommRow) -> Soc:
+    """Return the facts about the row's target chip."""
     return row.options.all_socs[str(row.target)]
 
 
 def vtcm_mb_of(row: QualcommRow) -> int:
+    """Return the VTCM to compile for, which is all of the chip's unless the row says less."""
     return row.options.vtcm_mb or soc_of(row).vtcm_mb
 
 
 def runtime_of(row: QualcommRow) -> str:
+    """Return the row's runtime. The default is the best accelerator that the chip has."""
     return row.options.runtime or ("htp" if soc_of(row).has_htp else "dsp")
 
 
 def processor_of(row: QualcommRow) -> Processor:
-    return _PROCESSORS[runtime_of(row)]
+    """Return the kind of processor that the row's runtime uses."""
+    return _PROCESSORS.get(runtime_of(row), "npu")
+
+
+def on_hexagon(row: QualcommRow) -> bool:
+    """Return True if the row runs on the Hexagon processor, and not on the CPU or the GPU."""
+    return runtime_of(row) not in {"cpu", "gpu"}

@@ -51,5 +51,4 @@ def rules_of(row: QualcommRow, *, wants_samples: bool) -> TargetRules:
     rules = _RULES[runtime_of(row)]
     if rules is _HTP and soc_of(row).fp16:
         rules = replace(rules, precisions=_INTEGER | _FLOAT)
-    custom_ops = frozenset(op for package in row.options.op_packages for op in package.operators)
-    return replace(rules, custom_ops=custom_ops, wants_samples=wants_samples)
+    return replace(rules, custom_ops=frozenset(row.options.custom_ops), wants_samples=wants_samples)

@@ -1,4 +1,4 @@
-"""The chips that we compile for. The library accepts any number, so this table is the check."""
+"""This module lists the chips. The library accepts any chip number, so this table is the check."""
 
 from typing import Annotated
 
@@ -16,18 +16,21 @@ _Arch = Annotated[
 
 
 class Soc(Settings):
+    """A Soc holds the facts about one Snapdragon chip."""
+
     soc_model: NonNegativeInt
     """QNN's number for the chip."""
     arch: _Arch
     vtcm_mb: NonNegativeInt
     fp16: bool
-    """Goes by chip, not by architecture."""
+    """The flag that HTP has FP16 arithmetic. Chips of one architecture differ in it."""
     product: str = ""
     linux_ids: tuple[int, ...] = ()
-    """What /sys/devices/soc0/soc_id shows, which is not `soc_model`."""
+    """The numbers that /sys/devices/soc0/soc_id may show. They differ from `soc_model`."""
 
     @property
     def has_htp(self) -> bool:
+        """Return True if the chip's Hexagon is an HTP, and not an older DSP."""
         return self.arch >= _FIRST_HTP
 
     def __str__(self) -> str:
@@ -70,7 +73,7 @@ ESTIMATED = ("qcs9100", "sa8255", "sa8797")
 
 
 def estimating_chip(target: str, soc: Soc) -> str:
-    """The target itself if it has an estimate, or else the nearest chip that does."""
+    """Return the target if the compiler has an estimate for it, or else the nearest that has."""
     if target in ESTIMATED:
         return target
     return "sa8797" if soc.arch >= SOCS["sa8797"].arch else "qcs9100"

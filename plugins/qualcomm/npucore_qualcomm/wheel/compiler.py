@@ -1,20 +1,12 @@
-"""Qualcomm's own HTP compiler and DLC writer, from the wheel."""
+"""This module runs Qualcomm's own HTP compiler and DLC writer, from the wheel."""
 
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from npucore.sdk import (
-    BackendError,
-    Compiled,
-    Latency,
-    Placement,
-    Quantized,
-    follow_log,
-    listed,
-)
+from npucore.sdk import BackendError, Compiled, Latency, Placement, Quantized, follow_log, listed
 from npucore_qualcomm.native import provider
-from npucore_qualcomm.precompiled import Adopting, describe_file
+from npucore_qualcomm.precompiled import QualcommCompiler, describe_file
 from npucore_qualcomm.target.options import (
     QualcommRow,
     processor_of,
@@ -30,8 +22,8 @@ WRAPPER = "context.onnx"
 """The one-node model through which ONNX Runtime loads the binary."""
 
 
-class WheelCompiler(Adopting):
-    """Writes a context binary, or with `as_dlc` a DLC."""
+class WheelCompiler(QualcommCompiler):
+    """This Compiler writes a context binary, or a DLC if `as_dlc` is set."""
 
     def __init__(self, row: QualcommRow, *, as_dlc: bool) -> None:
         super().__init__(row)
@@ -39,37 +31,27 @@ class WheelCompiler(Adopting):
 
     def compile(self, quantized: Quantized, folder: Path) -> Compiled:
         row, source = self.row, quantized.source
-        runtime, soc = runtime_of(row), soc_of(row)
-        # Real ranges can leave nodes in float that the check, with placeholders, saw quantized.
-        has_floats = bool({"fp16", "fp32"} & {*quantized.plan.precisions.values()})
-        if has_floats and not soc.fp16 and runtime not in {"cpu", "gpu"}:
-            raise BackendError(
-                f"{row.target} has no float arithmetic. {' '.join(quantized.warnings)} "
-                "Change those nodes, or choose a chip with FP16."
-            )
         printed = follow_log()
-        if (
-            runtime == "htp"
-        ):  # For a DLC too: this proves that it will prepare, and gives the costs.
+        # A DLC is compiled too, which proves that HTP takes it and gives the costs.
+        if runtime_of(row) == "htp":
             self._prepare(quantized, (Path.cwd() if self._as_dlc else folder) / WRAPPER)
         costs = ddr_traffic(printed())
-        file = (
-            self._write_dlc(quantized, folder) if self._as_dlc else next(folder.glob("*.bin"), None)
-        )
+        if self._as_dlc:
+            self._write_dlc(quantized, folder)
+        file = next(folder.glob("*.dlc" if self._as_dlc else "*.bin"), None)
         if file is None:
-            raise BackendError(
-                "HTP took no node, since nothing is computed from the input's values."
-            )
+            raise BackendError("HTP took no node, since no output depends on the input's values.")
         # Reading it back also catches a write that a full disk cut short, which nothing reports.
-        deployed = describe_file(file, source.inputs, source.outputs, if_unclear=False)
-        deployed = deployed.model_copy(update={"toolchain": "wheel", "nodes": tuple(source.nodes)})
+        compiled = describe_file(file, source.inputs, source.outputs, assume_nhwc=False)
+        compiled.toolchain = "wheel"
+        compiled.nodes = list(source.nodes)
         spilled = costs.get("spill_bytes", 0)
         warning = f"Each inference spills {spilled / 1e6:.1f} MB from VTCM to DDR and back."
         return Compiled(
             files=(file.name,) if self._as_dlc else (file.name, WRAPPER),
             processor=processor_of(row),
             placement=Placement.all_on(processor_of(row), source),
-            details=deployed.model_dump(mode="json"),
+            details=compiled.model_dump(mode="json"),
             costs=costs,
             warnings=(warning,) if spilled else (),
         )
@@ -92,9 +74,8 @@ class WheelCompiler(Adopting):
         except Exception as error:
             cause = f"{error} {last_errors(printed())}"
             refused = [f'"{n}": {why}' for n, why in refused_nodes(quantized, self.row).items()]
-            raise BackendError(
-                f"HTP cannot compile this model: {listed(refused) or cause}"
-            ) from error
+            cause = listed(refused) or cause
+            raise BackendError(f"HTP cannot compile this model: {cause}") from error
 
     def _compile(
         self, quantized: Quantized, soc: Soc, wrapper: Path, more: Mapping[str, object]
@@ -112,18 +93,18 @@ class WheelCompiler(Adopting):
         }
         provider.open_session(quantized.model.path, options, config=config, verbose=True)
 
-    def _write_dlc(self, quantized: Quantized, folder: Path) -> Path:
-        (dumps := Path("dlc").absolute()).mkdir()
+    def _write_dlc(self, quantized: Quantized, folder: Path) -> None:
+        dumps = Path("dlc").absolute()
+        dumps.mkdir()
         # The writer validates against HTP whatever the runtime, so others get a lenient chip.
         soc = soc_of(self.row) if runtime_of(self.row) == "htp" else SOCS["sm8650"]
         options = {"soc_model": soc.soc_model, "dump_qnn_ir_dlc": 1, "dump_qnn_ir_dlc_dir": dumps}
         try:
             provider.open_session(quantized.model.path, options)
         except Exception as error:
-            raise BackendError(
-                f"the wheel's DLC writer refuses this model. Use the SDK. {error}"
-            ) from error
+            raise BackendError(f"the wheel cannot write this DLC. Use the SDK. {error}") from error
         # With a node on the CPU there would be several files, and that node would be in none.
-        if len(files := list(dumps.glob("*.dlc"))) != 1:
+        files = list(dumps.glob("*.dlc"))
+        if len(files) != 1:
             raise BackendError(f"the wheel wrote {len(files)} DLCs for one model. Use the SDK.")
-        return Path(shutil.move(files[0], folder / "model.dlc"))
+        shutil.move(files[0], folder / "model.dlc")

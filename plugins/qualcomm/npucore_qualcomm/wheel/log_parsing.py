@@ -1,4 +1,4 @@
-"""Reads what the HTP compiler writes beside its binary: its log and its profile."""
+"""This module reads the log and the profile that the HTP compiler writes."""
 
 import csv
 import re
@@ -25,7 +25,7 @@ _NODE_NAME = re.compile(r"Node name: (.*) Node index: ")
 
 
 def refusal_reasons(log: str) -> dict[str, str]:
-    """Why each node was refused when it was last asked about, by the library's name for it.
+    """Return why each node was refused when it was last checked, by the library's name.
 
     The library's trace file says less, and is not written when a refusal fails the session.
     """
@@ -49,24 +49,23 @@ def _tidy(reason: str) -> str:
 
 
 def uncreated_ops(log: str) -> list[str]:
-    """The nodes that passed validation but not the compiler. One can drag others down."""
+    """Return the nodes that passed validation but failed in the compiler."""
     return re.findall(r'<E> "(.+)" generated: could not create op', log)
 
 
 def last_errors(log: str) -> str:
-    """The library's own words for a failure, which the exception leaves out."""
+    """Return the library's own words for a failure, which its exception leaves out."""
     return _errors(log[max((verdict.end() for verdict in _VERDICT.finditer(log)), default=0) :])
 
 
 def _errors(log: str) -> str:
-    messages = (
-        m.rstrip(".") + "." for m in _ERROR_LINE.findall(log) if not _SAYS_NOTHING.search(m)
-    )
+    lines = _ERROR_LINE.findall(log)
+    messages = (line.rstrip(".") + "." for line in lines if not _SAYS_NOTHING.search(line))
     return " ".join(list(dict.fromkeys(messages))[:3])
 
 
 def ddr_traffic(log: str) -> dict[str, int]:
-    """The bytes that one inference moves, summed over the graphs in the log."""
+    """Return the bytes that one inference moves, summed over the graphs in the log."""
     traffic: dict[str, int] = {}
     for summary in log.split("DDR bandwidth summary")[1:]:
         for theirs, ours in _DDR_FIGURES.items():
@@ -76,17 +75,15 @@ def ddr_traffic(log: str) -> dict[str, int]:
 
 
 def latency_estimate(profile: Path, chip: str) -> Latency:
-    """The compile-time estimate. Cycle counts from running the simulator are host noise."""
+    """Return the compiler's estimate. The simulator's own cycle counts are host noise."""
     totals: dict[str, float] = {}
     with profile.open(newline="", encoding="utf-8") as file:
         for event in csv.DictReader(file):
             name = event["Event Identifier"] or ""
             if name.startswith(("Simulated", "Missing Ops")):
                 totals[name] = totals.get(name, 0) + float(event["Time"])
-    microseconds = [
-        totals.get(_SIMULATED_TIME.format(kind))
-        for kind in ("", " (lower estimate)", " (upper estimate)")
-    ]
+    kinds = ("", " (lower estimate)", " (upper estimate)")
+    microseconds = [totals.get(_SIMULATED_TIME.format(kind)) for kind in kinds]
     middle, low, high = (value and value / 1000 for value in microseconds)
     if not middle:
         raise BackendError(f"the compiler gave none for {chip}.")

@@ -1,7 +1,7 @@
-"""Asks the real library which nodes it would leave to the CPU, and why."""
+"""This module asks the HTP library which nodes it would leave to the CPU, and why."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from npucore.sdk import BackendError, Quantized, Verdict, follow_log, listed
@@ -18,27 +18,21 @@ _REMEDIES = {
 }
 
 
-def ask_htp(quantized: Quantized, row: QualcommRow) -> Mapping[str, Verdict]:
+def check_with_htp(quantized: Quantized, row: QualcommRow) -> Iterator[Verdict]:
+    """Yield the library's verdict on every node."""
     refused = refused_nodes(quantized, row)
-    return {
-        node: Verdict(
-            node=node,
-            op_type=op_type,
-            status="unsupported" if node in refused else "supported",
-            source=provider.title(),
-            reason=refused.get(node, ""),
-            remedy=_remedy(refused[node]) if node in refused else "",
-        )
-        for node, op_type in quantized.source.nodes.items()
-    }
-
-
-def _remedy(reason: str) -> str:
-    return next(remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, reason))
+    source = provider.title()
+    for node, op_type in quantized.source.nodes.items():
+        if node in refused:
+            reason = refused[node]
+            remedy = next(text for pattern, text in _REMEDIES.items() if re.search(pattern, reason))
+            yield Verdict.refusal(node, op_type, source=source, reason=reason, remedy=remedy)
+        else:
+            yield Verdict(node=node, op_type=op_type, status="supported", source=source)
 
 
 def _functions(quantized: Quantized, names: Iterable[str]) -> list[str]:
-    """Those of `names` whose operator ONNX defines through other operators."""
+    """Return those of `names` whose operator ONNX defines through other operators."""
     from onnx import defs
 
     def is_function(op_type: str) -> bool:
@@ -50,10 +44,11 @@ def _functions(quantized: Quantized, names: Iterable[str]) -> list[str]:
 
 
 def refused_nodes(quantized: Quantized, row: QualcommRow) -> Mapping[str, str]:
-    """The library's reason for each node that it would leave to the CPU, under the user's name."""
+    """Return the library's reason for each node that it refuses, by the user's name."""
     printed = follow_log()
     options = {"soc_model": soc_of(row).soc_model, "vtcm_mb": vtcm_mb_of(row)}
-    on_cpu, failure = [], None
+    on_cpu = []
+    failure = None
     try:
         session = provider.open_session(quantized.model.path, options, allow_cpu=True, verbose=True)
         on_cpu = provider.nodes_on_cpu(session)
@@ -62,7 +57,8 @@ def refused_nodes(quantized: Quantized, row: QualcommRow) -> Mapping[str, str]:
     except Exception as error:  # A refusal late in partitioning ends in an unrelated error.
         failure = error
     reasons = refusal_reasons(printed())
-    if failure is not None and (uncreated := quantized.user_nodes(uncreated_ops(printed()))):
+    uncreated = quantized.user_nodes(uncreated_ops(printed()))
+    if failure is not None and uncreated:
         raise BackendError(
             f"HTP cannot build {listed(uncreated)}, of which one may be the cause of the rest. "
             "Try another precision for them, with overrides."
@@ -77,9 +73,8 @@ def refused_nodes(quantized: Quantized, row: QualcommRow) -> Mapping[str, str]:
     culprits = [name for name in names if not re.search(r"/(de)?quantize", name)] or names
     refused: dict[str, str] = {}
     for name in culprits:
-        refused.setdefault(
-            quantized.user_nodes([name])[0], reasons.get(name, "It gives no reason.")
-        )
+        node = quantized.user_nodes([name])[0]
+        refused.setdefault(node, reasons.get(name, "It gives no reason."))
     if (failure or refused) and not refused.keys() & quantized.source.nodes.keys():
         raise BackendError(
             f"HTP cannot compile this model: {failure or listed(refused)} {last_errors(printed())}"
