@@ -11,7 +11,7 @@ import pytest
 
 import npucore
 from npucore_ascend import card
-from npucore_ascend.deployed import Deployed
+from npucore_ascend.bundle_files import Deployed
 from support.models import parse, sqnr
 from support.pictures import PIPELINE, square_detector, write_squares
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npucore.sdk import BackendError, TensorSpec, UnavailableError
+from npucore_ascend.bundle_files import AIPP, DEPLOY, KEEP, SCRIPT
 from npucore_ascend.cann import Cann
-from npucore_ascend.deployed import AIPP, DEPLOY, KEEP, SCRIPT
 from npucore_ascend.gears import gear_axes
 from npucore_ascend.options import AscendRow, precision_mode_of
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from npucore.sdk import Array, BackendError, NoDeviceError, TensorSpec, UnavailableError
-from npucore_ascend.deployed import Deployed
+from npucore_ascend.bundle_files import Deployed
 
 _TO_DEVICE, _TO_HOST = 1, 2
 _HUGE_PAGES_FIRST = 0

@@ -21,9 +21,9 @@ from npucore.sdk import (
 )
 from npucore_ascend import aipp, gears
 from npucore_ascend.atc import compile_deploy
+from npucore_ascend.bundle_files import AIPP, DEPLOY, KEEP, SCRIPT, Deployed
 from npucore_ascend.cann import find_cann
 from npucore_ascend.deploy import deploy_model
-from npucore_ascend.deployed import AIPP, DEPLOY, KEEP, SCRIPT, Deployed
 from npucore_ascend.inspection import read_header
 from npucore_ascend.options import AscendRow, family_of, precision_mode_of
 from npucore_ascend.socs import PEAKS

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from npucore.sdk import Array, BackendError, Bundle, Execution, Sample, save_model, session_options
 from npucore_ascend import aipp
+from npucore_ascend.bundle_files import AIPP, DEPLOY, Deployed
 from npucore_ascend.deploy import NMS
-from npucore_ascend.deployed import AIPP, DEPLOY, Deployed
 from npucore_ascend.lowering import lower
 from npucore_ascend.nodes import Inserter
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from npucore.sdk import BackendError, Bundle, LayerTime, Sample, TensorSpec, Tool
+from npucore_ascend.bundle_files import Deployed
 from npucore_ascend.card import CardModel
-from npucore_ascend.deployed import Deployed
 
 _RUNS = 5
 

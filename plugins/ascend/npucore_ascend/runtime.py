@@ -16,9 +16,9 @@ from npucore.sdk import (
     listed,
     time_runs,
 )
+from npucore_ascend.bundle_files import DEPLOY, Deployed
 from npucore_ascend.cann import find_cann
 from npucore_ascend.card import CardModel, card_name
-from npucore_ascend.deployed import DEPLOY, Deployed
 from npucore_ascend.options import AscendRow
 
 
