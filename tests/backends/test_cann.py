@@ -11,7 +11,7 @@ import pytest
 
 import npucore
 from npucore_ascend import card
-from npucore_ascend.bundle_files import Deployed
+from npucore_ascend.bundle_files import CompiledDetails
 from support.models import parse, sqnr
 from support.pictures import PIPELINE, square_detector, write_squares
 
@@ -117,7 +117,7 @@ def test_everything_is_freed_whichever_call_fails(workspace, stand_ins, monkeypa
         acl.counts.clear()
         acl.init()
         om = workspace.out / "ascend/model.om"
-        model = card.CardModel(om, 0, Deployed(), found.inputs, found.outputs)
+        model = card.CardModel(om, 0, CompiledDetails(), found.inputs, found.outputs)
         try:
             model.execute([workspace.evaluation["image"][0]])
         finally:

@@ -1,6 +1,6 @@
-"""AIPP, the image unit ahead of the network: its config file, and its arithmetic.
+"""This module writes the config of AIPP, Ascend's image unit, and emulates its arithmetic.
 
-It always works in this order: swap, crop, colour conversion, normalise, pad.
+AIPP always works in this order: swap, crop, colour conversion, normalise, pad.
 """
 
 import math
@@ -19,7 +19,7 @@ _SIDES = ("top", "bottom", "left", "right")
 
 
 class _Builder:
-    """Takes steps one by one. Raises ValueError at one that AIPP cannot do there."""
+    """A _Builder has a method for each step. It raises ValueError if AIPP cannot do that one."""
 
     def __init__(self, fusion: Fusion) -> None:
         assert fusion.frame is not None
@@ -37,13 +37,10 @@ class _Builder:
         pass
 
     def nv12(self, settings: Mapping[str, Any], is_v_first: bool = False) -> None:
-        (self.height, self.width), self.channels = settings["size"], 3
+        self.height, self.width = settings["size"]
+        self.channels = 3
         self.matrix, black = YUV_MATRICES[settings["matrix"]]
-        self.keys |= {
-            "input_format": "YUV420SP_U8",
-            "csc_switch": True,
-            "rbuv_swap_switch": is_v_first,
-        }
+        self.keys.update(input_format="YUV420SP_U8", csc_switch=True, rbuv_swap_switch=is_v_first)
         self.keys |= {f"input_bias_{at}": bias for at, bias in enumerate((black, 128, 128))}
 
     def nv21(self, settings: Mapping[str, Any]) -> None:
@@ -52,15 +49,13 @@ class _Builder:
     def color_order(self, settings: Mapping[str, Any]) -> None:
         if settings["order"] == "bgr" and self.channels == 3:
             self.mean, self.std, self.matrix = self.mean[::-1], self.std[::-1], self.matrix[::-1]
-            self.keys |= {} if self.matrix else {"rbuv_swap_switch": True}
+            if not self.matrix:
+                self.keys["rbuv_swap_switch"] = True
 
     def center_crop(self, settings: Mapping[str, Any]) -> None:
-        rows, columns = self.size
-        corner = {
-            "top": (rows - settings["size"][0]) // 2,
-            "left": (columns - settings["size"][1]) // 2,
-        }
-        self.crop({**settings, **corner})
+        top = (self.keys.get("crop_size_h", self.height) - settings["size"][0]) // 2
+        left = (self.keys.get("crop_size_w", self.width) - settings["size"][1]) // 2
+        self.crop({**settings, "top": top, "left": left})
 
     def crop(self, settings: Mapping[str, Any]) -> None:
         top = settings["top"] + self.keys.get("load_start_pos_h", 0)
@@ -78,10 +73,9 @@ class _Builder:
             raise ValueError("AIPP pads once, with a constant.")
         if max(settings["sides"]) > _MOST_PADDING:
             raise ValueError(f"AIPP pads {_MOST_PADDING} pixels at most.")
-        self.keys |= {"padding": True} | {
-            f"{side}_padding_size": size
-            for side, size in zip(_SIDES, settings["sides"], strict=True)
-        }
+        self.keys["padding"] = True
+        for side, size in zip(_SIDES, settings["sides"], strict=True):
+            self.keys[f"{side}_padding_size"] = size
         self.fill = np.full(3, float(settings["value"]))
 
     def normalize(self, settings: Mapping[str, Any]) -> None:
@@ -96,14 +90,11 @@ class _Builder:
             if np.ptp(self.fill) > 1e-6:
                 raise ValueError("AIPP pads all channels with one value. Put pad after normalize.")
 
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.keys.get("crop_size_h", self.height), self.keys.get("crop_size_w", self.width)
-
 
 def settings_for(fusion: Fusion, family: Family) -> dict[str, Any]:
-    """AIPP's keys for the fused steps. Raises ValueError, naming a step that it cannot do."""
-    builder, first, network = _Builder(fusion), fusion.before[0].name, fusion.network_input
+    """Return AIPP's keys for the fused steps. Raise ValueError at a step that it cannot do."""
+    builder = _Builder(fusion)
+    first, network = fusion.before[0].name, fusion.network_input
     for step in fusion.before:
         kind = step.name.partition("#")[0]
         if kind in {"resize", "letterbox"}:
@@ -112,22 +103,17 @@ def settings_for(fusion: Fusion, family: Family) -> dict[str, Any]:
             getattr(builder, kind)(step.settings)
         except ValueError as error:
             raise ValueError(f"{step.name}: {error}") from None
-    if (
-        network.dtype != "float32"
-        or network.shape[:2] != (1, builder.channels)
-        or len(network.shape) != 4
-    ):
+    is_nchw = len(network.shape) == 4 and network.shape[:2] == (1, builder.channels)
+    if network.dtype != "float32" or not is_nchw:
         raise ValueError(f"{first}: AIPP feeds only a float32 NCHW input, not {network}.")
     if max(builder.height, builder.width) > _LARGEST_SIDE:
         raise ValueError(f"{first}: AIPP takes {_LARGEST_SIDE} pixels a side at most.")
-    if builder.fill is not None and network.static_shape[3] > family.widest_aipp_padding:
-        raise ValueError(
-            f"pad: AIPP of {family.title} pads up to a width of {family.widest_aipp_padding}."
-        )
+    widest = family.widest_aipp_padding
+    if builder.fill is not None and network.static_shape[3] > widest:
+        raise ValueError(f"pad: AIPP of {family.title} pads up to a width of {widest}.")
     keys = builder.keys | {"src_image_size_h": builder.height, "src_image_size_w": builder.width}
-    keys |= {
-        f"matrix_r{r}c{c}": n for r, row in enumerate(builder.matrix) for c, n in enumerate(row)
-    }
+    for row, factors in enumerate(builder.matrix):
+        keys |= {f"matrix_r{row}c{column}": factor for column, factor in enumerate(factors)}
     for at in range(builder.channels):  # The mean is a whole number, and `min` holds the rest.
         whole = math.floor(builder.mean[at])
         keys |= {f"mean_chn_{at}": whole, f"min_chn_{at}": float(builder.mean[at] - whole)}
@@ -136,14 +122,13 @@ def settings_for(fusion: Fusion, family: Family) -> dict[str, Any]:
 
 
 def as_text(keys: Mapping[str, Any]) -> str:
-    lines = (
-        f"  {key}: {str(v).lower() if isinstance(v, bool) else v}\n" for key, v in keys.items()
-    )
-    return "aipp_op {\n" + "".join(lines) + "}\n"
+    """Return the keys as an AIPP config file."""
+    values = {key: str(v).lower() if isinstance(v, bool) else v for key, v in keys.items()}
+    return "aipp_op {\n" + "".join(f"  {key}: {value}\n" for key, value in values.items()) + "}\n"
 
 
 def emulate(config: str, frame: Array) -> Array:
-    """What AIPP makes of a uint8 frame under the config file `config`, as float32 NCHW."""
+    """Return what AIPP makes of a uint8 frame under this config file, as float32 NCHW."""
     keys = dict(re.findall(r"^\s*(\w+)\s*:\s*(\S+)", config, re.MULTILINE))
 
     def number(key: str, default: float = 0) -> float:
@@ -161,10 +146,8 @@ def emulate(config: str, frame: Array) -> Array:
     else:
         pixels = frame.reshape(height, width, -1)[..., ::order]
     if keys.get("crop") == "true":
-        top, left, rows, columns = (
-            int(number(key))
-            for key in ("load_start_pos_h", "load_start_pos_w", "crop_size_h", "crop_size_w")
-        )
+        top, left = int(number("load_start_pos_h")), int(number("load_start_pos_w"))
+        rows, columns = int(number("crop_size_h")), int(number("crop_size_w"))
         pixels = pixels[top : top + rows, left : left + columns]
     if keys.get("csc_switch") == "true":
         matrix = np.array([[number(f"matrix_r{r}c{c}") for c in range(3)] for r in range(3)])
@@ -173,7 +156,6 @@ def emulate(config: str, frame: Array) -> Array:
     values = (pixels - each_channel("mean_chn")).astype(half) - each_channel("min_chn").astype(half)
     values = values * each_channel("var_reci_chn", 1).astype(half)
     top, bottom, left, right = (int(number(f"{side}_padding_size")) for side in _SIDES)
-    padded = np.pad(
-        values, ((top, bottom), (left, right), (0, 0)), constant_values=number("padding_value")
-    )
+    widths = ((top, bottom), (left, right), (0, 0))
+    padded = np.pad(values, widths, constant_values=number("padding_value"))
     return np.ascontiguousarray(padded.transpose(2, 0, 1)[None], np.float32)

@@ -1,4 +1,4 @@
-"""atc's command line, and running it."""
+"""This module writes the command line of atc, CANN's compiler, and runs it."""
 
 import json
 import shlex
@@ -23,40 +23,40 @@ cd "$(dirname "$0")"
 def compile_deploy(
     row: AscendRow, cann: Cann | None, inputs: Sequence[TensorSpec], folder: Path
 ) -> tuple[str, dict[str, int]]:
-    """Write the script, and run its commands if there is a CANN. Returns the .om's name, or ""."""
-    shared = [
-        f"--model={DEPLOY}",
-        "--framework=5",
-        "--output=model",
-        *_model_flags(row, inputs, folder),
-    ]
-    commands = [["aoe", *shared, f"--job_type={job}"] for job in (1, 2) if row.options.tune]
-    commands.append(["atc", *shared, f"--soc_version={row.target}"])
-    lines = ['export TUNE_BANK_PATH="$PWD/bank"', "mkdir -p bank"] * row.options.tune
-    (folder / SCRIPT).write_bytes(
-        (_SCRIPT_START + "\n".join([*lines, *map(shlex.join, commands), ""])).encode()
-    )
+    """Write the build script, and run its commands if CANN is installed.
+
+    Return the name of the .om file, or "" if there is none, and the passes that took effect.
+    """
+    tunes = row.options.tune
+    flags = [f"--model={DEPLOY}", "--framework=5", "--output=model"]
+    flags += _model_flags(row, inputs, folder)
+    commands = [["aoe", *flags, f"--job_type={job}"] for job in (1, 2)] if tunes else []
+    commands.append(["atc", *flags, f"--soc_version={row.target}"])
+    script = _SCRIPT_START + ('export TUNE_BANK_PATH="$PWD/bank"\nmkdir -p bank\n' if tunes else "")
+    script += "".join(f"{shlex.join(command)}\n" for command in commands)
+    (folder / SCRIPT).write_bytes(script.encode())
     (folder / SCRIPT).chmod(0o755)
     if cann is None:
         return "", {}
+
     # The tools litter their working folder, and take only plain characters in paths.
-    (bench := Path("bench").absolute()).mkdir()
-    (bank := bench / "bank").mkdir()
+    workdir = Path("workdir").absolute()
+    (workdir / "bank").mkdir(parents=True)
     for file in (*folder.glob(f"{DEPLOY}*"), *folder.glob("*.cfg")):
-        shutil.copyfile(file, bench / file.name)
+        shutil.copyfile(file, workdir / file.name)
+    variables = {"TUNE_BANK_PATH": str(workdir / "bank")} if tunes else {}
     for name, *arguments in commands:
-        for stale in bench.glob("model*.om"):
+        for stale in workdir.glob("model*.om"):
             stale.unlink()
-        if (
-            tool := cann.tool(name, **({"TUNE_BANK_PATH": str(bank)} if row.options.tune else {}))
-        ) is None:
+        tool = cann.tool(name, **variables)
+        if tool is None:
             raise UnavailableError(f"this CANN has no {name}. Remove options.tune.")
-        tool.run(*arguments, cwd=bench)
-    # The name may have gained the host's system and processor.
-    if (om := next(bench.glob("model*.om"), None)) is None:
+        tool.run(*arguments, cwd=workdir)
+    om = next(workdir.glob("model*.om"), None)  # atc may add the host's system to the name.
+    if om is None:
         raise BackendError("atc reported success, but wrote no .om. See the log.")
     shutil.move(om, folder / "model.om")
-    report = bench / "fusion_result.json"
+    report = workdir / "fusion_result.json"
     return "model.om", read_fusion_result(report) if report.is_file() else {}
 
 
@@ -64,10 +64,10 @@ def _model_flags(row: AscendRow, inputs: Sequence[TensorSpec], folder: Path) -> 
     options, axes = row.options, gear_axes(row.options)
     flags = [f"--precision_mode_v2={precision_mode_of(row)}"]
     if axes:  # A static model needs no shapes, and so its names need no quoting.
-        sizes = ([-1 if at in axes else n for at, n in enumerate(spec.shape)] for spec in inputs)
-        named = (
-            f"{s.name}:{','.join(map(str, shape))}" for s, shape in zip(inputs, sizes, strict=True)
-        )
+        named = []
+        for spec in inputs:
+            sizes = ("-1" if axis in axes else str(size) for axis, size in enumerate(spec.shape))
+            named.append(f"{spec.name}:{','.join(sizes)}")
         flags.append(f"--input_shape={';'.join(named)}")
     if options.batch_gears:
         flags.append(f"--dynamic_batch_size={','.join(map(str, options.batch_gears))}")
@@ -81,7 +81,7 @@ def _model_flags(row: AscendRow, inputs: Sequence[TensorSpec], folder: Path) -> 
 
 
 def read_fusion_result(path: Path) -> dict[str, int]:
-    """The passes that took effect. Newer files hold a list of graphs, and older ones a graph."""
+    """Return how often each pass took effect. Newer files list graphs; older hold one."""
     content = json.loads(path.read_bytes())
     effects: dict[str, int] = {}
     for graph in content if isinstance(content, list) else [content]:

@@ -1,3 +1,5 @@
+"""This module defines the `ascend` backend."""
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,13 +37,16 @@ def _has_integer_form(node: "ir.Node") -> bool:
     data, *constants = (value.const_value for value in node.inputs if value is not None)
     if data is not None or any(tensor is None for tensor in constants) or constants[0] is None:
         return False
-    rank, dilations = len(constants[0].shape), node.attributes.get_ints("dilations") or [1]
+    rank = len(constants[0].shape)
+    dilations = node.attributes.get_ints("dilations") or [1]
     if node.op_type == "ConvTranspose":
         return rank == 4 and max(dilations) == 1
-    return rank < 5 or dilations[0] == 1 if node.op_type == "Conv" else rank == 2
+    return (rank < 5 or dilations[0] == 1) if node.op_type == "Conv" else rank == 2
 
 
 class AscendBackend(Backend[AscendOptions]):
+    """AscendBackend writes a deploy model, and compiles it where CANN is installed."""
+
     api_version = 1
     summary = "Huawei Ascend, through CANN; without it, a deploy model and our emulator"
     options = AscendOptions

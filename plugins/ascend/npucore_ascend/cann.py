@@ -1,4 +1,4 @@
-"""An installed CANN toolkit, and what its tools' messages mean."""
+"""This module finds an installed CANN toolkit, and maps its tools' messages to remedies."""
 
 import os
 import re
@@ -40,41 +40,45 @@ REMEDIES = {
 
 @dataclass(frozen=True)
 class Cann:
+    """A Cann gives the tools of one installed toolkit."""
+
     root: Path
 
     @property
     def version(self) -> str:
-        for notes in (self.root / "version.cfg", *sorted(self.root.glob("*/version.info"))):
-            if notes.is_file() and (
-                found := re.search(r"\d+\.\d+[\w.]*", notes.read_text(errors="replace"))
-            ):
-                return found[0]
+        """Return the toolkit's version, or a digest of atc if no file states it."""
+        files = (self.root / "version.cfg", *sorted(self.root.glob("*/version.info")))
+        text = "\n".join(file.read_text(errors="replace") for file in files if file.is_file())
+        if found := re.search(r"\d+\.\d+[\w.]*", text):
+            return found[0]
         return f"of unknown version, {file_digest(self.root / 'bin' / 'atc')[:12]}"
 
     def tool(self, name: str, **variables: str) -> Tool | None:
-        path = shutil.which(
-            name, path=f"{self.root / 'bin'}{os.pathsep}{self._environment['PATH']}"
-        )
+        """Return the tool, ready to run with these added variables, or None if it is missing."""
+        folders = f"{self.root / 'bin'}{os.pathsep}{self._environment['PATH']}"
+        path = shutil.which(name, path=folders)
         return Tool([path], env=self._environment | variables, remedies=REMEDIES) if path else None
 
     @cached_property
     def _environment(self) -> dict[str, str]:
-        """Ours, after the toolkit's own script has added to it."""
+        """Return our environment, after the toolkit's own script has added to it."""
         scripts = (self.root / "set_env.sh", self.root.parent / "set_env.sh")
-        if (script := next(filter(Path.is_file, scripts), None)) is None:
+        script = next(filter(Path.is_file, scripts), None)
+        if script is None:
             return dict(os.environ)
         command = ["bash", "-c", 'source "$0" >&2; env -0', str(script)]
         listing = os.fsdecode(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        return {
-            name: value for name, _, value in (e.partition("=") for e in listing.split("\0") if e)
-        }
+        entries = (entry.partition("=") for entry in listing.split("\0") if entry)
+        return {name: value for name, _, value in entries}
 
 
 def find_cann(options: AscendOptions) -> Cann | None:
+    """Return the toolkit to use, or None. Raise UnavailableError if a named one is missing."""
     if options.toolchain == "script":
         return None
     roots = [Path(os.environ[name]) for name in _VARIABLES if os.environ.get(name)]
-    roots += [Path(atc).parent.parent] if (atc := shutil.which("atc")) else []
+    if atc := shutil.which("atc"):
+        roots.append(Path(atc).parent.parent)
     roots = [options.cann_root] if options.cann_root else [*roots, *map(Path, _USUAL_ROOTS)]
     found = next((Cann(root) for root in roots if (root / "bin" / "atc").is_file()), None)
     if found is None and (options.cann_root or options.toolchain == "cann"):

@@ -1,4 +1,4 @@
-"""A model on an Ascend card, through pyACL. Its calls report failure by return code."""
+"""This module runs a model on an Ascend card, through pyACL."""
 
 import atexit
 import ctypes
@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from npucore.sdk import Array, BackendError, NoDeviceError, TensorSpec, UnavailableError
-from npucore_ascend.bundle_files import Deployed
+from npucore_ascend.bundle_files import CompiledDetails
 
 _TO_DEVICE, _TO_HOST = 1, 2
 _HUGE_PAGES_FIRST = 0
@@ -32,26 +33,27 @@ _CODES = {
 }
 
 
-def _ok(call: str, result: Any) -> Any:
-    """The value of a call that returns a code, or a value and a code."""
+def _call(name: str, *arguments: object) -> Any:
+    """Return the value of a pyACL call, which gives a code, or a value and a code."""
+    result = attrgetter(name)(_acl())(*arguments)
     value, code = result if isinstance(result, tuple) else (None, result)
     if code:
-        raise BackendError(
-            f"acl.{call} gave error {code} ({_CODES.get(code, 'see ~/ascend/log')})."
-        )
+        meaning = _CODES.get(code, "see ~/ascend/log")
+        raise BackendError(f"acl.{name} gave error {code} ({meaning}).")
     return value
 
 
 @cache
 def _acl() -> Any:
-    """pyACL can be initialised only once in a process, so it is finalised only at its end."""
+    """Return pyACL, initialised. That can be done only once in a process."""
     try:
         import acl
     except ImportError as error:
         raise NoDeviceError(f"pyACL does not load ({error}). Source CANN's set_env.sh.") from None
     if not hasattr(acl, "rt") or not hasattr(acl, "mdl"):
         raise NoDeviceError("the installed module `acl` is not Huawei's. Source CANN's set_env.sh.")
-    if (code := acl.init()) == 0:
+    code = acl.init()
+    if code == 0:
         atexit.register(acl.finalize)
     elif code != _ALREADY_INITIALISED:
         raise NoDeviceError(f"pyACL does not start (error {code}). Check the card's driver.")
@@ -59,6 +61,7 @@ def _acl() -> Any:
 
 
 def card_name() -> str:
+    """Return the name of the card's chip. Raise NoDeviceError if there is no card."""
     count, code = _acl().rt.get_device_count()
     if code or not count:
         raise NoDeviceError("pyACL sees no card. Check `npu-smi info`.")
@@ -77,134 +80,92 @@ class _Buffer:
 
 
 class CardModel:
-    """Holds its buffers for all inferences. Tensors go by position, as atc may rename them."""
+    """A CardModel is an .om file that is loaded on a card, with buffers for its inferences.
+
+    Tensors go by position, since atc may rename them.
+    """
 
     def __init__(
         self,
         path: Path,
         device: int,
-        deployed: Deployed,
+        details: CompiledDetails,
         inputs: Sequence[TensorSpec],
         outputs: Sequence[TensorSpec],
     ) -> None:
-        self._acl = acl = _acl()
+        rt, mdl = _acl().rt, _acl().mdl
         self._specs = inputs, outputs
+        self._has_gears = bool(details.batch_gear or details.image_gear)
         with ExitStack() as self._cleanup:
-            _ok("rt.set_device", acl.rt.set_device(device))
-            self._cleanup.callback(acl.rt.reset_device, device)
-            self._context = self._own(
-                "rt.create_context", acl.rt.create_context(device), acl.rt.destroy_context
-            )
-            self._stream = self._own(
-                "rt.create_stream", acl.rt.create_stream(), acl.rt.destroy_stream
-            )
-            self._model = self._own(
-                "mdl.load_from_file", acl.mdl.load_from_file(str(path)), acl.mdl.unload
-            )
-            description = self._own(
-                "mdl.create_desc", (acl.mdl.create_desc(), 0), acl.mdl.destroy_desc
-            )
-            _ok("mdl.get_desc", acl.mdl.get_desc(description, self._model))
-            has_gears = bool(deployed.batch_gear or deployed.image_gear)
-            self._input_set, self._inputs = self._allocate(description, "input", inputs, has_gears)
-            self._output_set, self._outputs = self._allocate(
-                description, "output", outputs, has_gears
-            )
-            if has_gears:
-                self._set_gear(description, deployed)
+            _call("rt.set_device", device)
+            self._cleanup.callback(rt.reset_device, device)
+            self._context = self._own(_call("rt.create_context", device), rt.destroy_context)
+            self._stream = self._own(_call("rt.create_stream"), rt.destroy_stream)
+            self._model = self._own(_call("mdl.load_from_file", str(path)), mdl.unload)
+            description = self._own(mdl.create_desc(), mdl.destroy_desc)
+            _call("mdl.get_desc", description, self._model)
+            self._input_set, self._inputs = self._allocate(description, "input", inputs)
+            self._output_set, self._outputs = self._allocate(description, "output", outputs)
+            if self._has_gears:
+                self._set_gear(description, details)
             self._cleanup = self._cleanup.pop_all()
 
     def execute(self, arrays: Sequence[Array]) -> list[Array]:
-        rt, (inputs, outputs) = self._acl.rt, self._specs
-        _ok("rt.set_context", rt.set_context(self._context))  # The caller may be another thread.
+        """Return the outputs of one inference."""
+        inputs, outputs = self._specs
+        stream = self._stream
+        _call("rt.set_context", self._context)  # The caller may be another thread.
         try:
             for buffer, spec, array in zip(self._inputs, inputs, arrays, strict=False):
                 buffer.view(spec)[...] = array
-                _ok(
-                    "rt.memcpy_async",
-                    rt.memcpy_async(
-                        buffer.device,
-                        buffer.size,
-                        buffer.pinned,
-                        array.nbytes,
-                        _TO_DEVICE,
-                        self._stream,
-                    ),
-                )
-            _ok(
-                "mdl.execute_async",
-                self._acl.mdl.execute_async(
-                    self._model, self._input_set, self._output_set, self._stream
-                ),
-            )
+                copy = (buffer.device, buffer.size, buffer.pinned, array.nbytes)
+                _call("rt.memcpy_async", *copy, _TO_DEVICE, stream)
+            _call("mdl.execute_async", self._model, self._input_set, self._output_set, stream)
             views = [buffer.view(spec) for buffer, spec in zip(self._outputs, outputs, strict=True)]
             for buffer, view in zip(self._outputs, views, strict=True):
-                _ok(
-                    "rt.memcpy_async",
-                    rt.memcpy_async(
-                        buffer.pinned,
-                        buffer.size,
-                        buffer.device,
-                        view.nbytes,
-                        _TO_HOST,
-                        self._stream,
-                    ),
-                )
+                copy = (buffer.pinned, buffer.size, buffer.device, view.nbytes)
+                _call("rt.memcpy_async", *copy, _TO_HOST, stream)
         finally:  # Nothing may be freed while work on it is still queued.
-            code = rt.synchronize_stream(self._stream)
-        _ok("rt.synchronize_stream", code)
+            _call("rt.synchronize_stream", stream)
         return [view.copy() for view in views]
 
     def close(self) -> None:
+        """Free everything that the model holds on the card."""
         self._cleanup.close()
 
-    def _own(self, call: str, result: tuple[Any, int], free: Any) -> Any:
-        handle = _ok(call, result)
+    def _own(self, handle: Any, free: Any) -> Any:
         self._cleanup.callback(free, handle)
         return handle
 
     def _allocate(
-        self, description: Any, side: str, specs: Sequence[TensorSpec], has_gears: bool
+        self, description: Any, side: str, specs: Sequence[TensorSpec]
     ) -> tuple[Any, list[_Buffer]]:
-        acl = self._acl
+        acl = _acl()
         count = getattr(acl.mdl, f"get_num_{side}s")(description)
-        if count != len(specs) + (has_gears and side == "input"):
-            raise BackendError(
-                f"the .om has {count} {side}s, and the model {len(specs)}. Is it the same?"
-            )
-        dataset = self._own(
-            "mdl.create_dataset", (acl.mdl.create_dataset(), 0), acl.mdl.destroy_dataset
-        )
+        gear_inputs = 1 if self._has_gears and side == "input" else 0
+        if count != len(specs) + gear_inputs:
+            raise BackendError(f"the .om has {count} {side}s, not {len(specs)}. Is it this model?")
+        dataset = self._own(acl.mdl.create_dataset(), acl.mdl.destroy_dataset)
         buffers = []
         for index in range(count):
             size = getattr(acl.mdl, f"get_{side}_size_by_index")(description, index)
             if index < len(specs):
-                _require_fit(specs[index], size, is_exact=side == "input" and not has_gears)
-            device = self._own("rt.malloc", acl.rt.malloc(size, _HUGE_PAGES_FIRST), acl.rt.free)
-            pinned = self._own("rt.malloc_host", acl.rt.malloc_host(size), acl.rt.free_host)
-            data = self._own(
-                "create_data_buffer",
-                (acl.create_data_buffer(device, size), 0),
-                acl.destroy_data_buffer,
-            )
-            _ok("mdl.add_dataset_buffer", acl.mdl.add_dataset_buffer(dataset, data))
+                _require_fit(specs[index], size, is_exact=side == "input" and not self._has_gears)
+            device = self._own(_call("rt.malloc", size, _HUGE_PAGES_FIRST), acl.rt.free)
+            pinned = self._own(_call("rt.malloc_host", size), acl.rt.free_host)
+            data = self._own(acl.create_data_buffer(device, size), acl.destroy_data_buffer)
+            _call("mdl.add_dataset_buffer", dataset, data)
             buffers.append(_Buffer(device, pinned, size))
         return dataset, buffers
 
-    def _set_gear(self, description: Any, deployed: Deployed) -> None:
-        """Without this, the model would run at its largest gear."""
-        mdl = self._acl.mdl
-        index = _ok(
-            "mdl.get_input_index_by_name", mdl.get_input_index_by_name(description, _GEAR_INPUT)
-        )
-        place = (self._model, self._input_set, index)
-        if deployed.batch_gear:
-            _ok(
-                "mdl.set_dynamic_batch_size",
-                mdl.set_dynamic_batch_size(*place, deployed.batch_gear),
-            )
+    def _set_gear(self, description: Any, details: CompiledDetails) -> None:
+        """Choose the model's own size. Otherwise it would run at its largest gear."""
+        index = _call("mdl.get_input_index_by_name", description, _GEAR_INPUT)
+        gear_input = (self._model, self._input_set, index)
+        if details.batch_gear:
+            _call("mdl.set_dynamic_batch_size", *gear_input, details.batch_gear)
         else:
-            _ok("mdl.set_dynamic_hw_size", mdl.set_dynamic_hw_size(*place, *deployed.image_gear))
+            _call("mdl.set_dynamic_hw_size", *gear_input, *details.image_gear)
 
 
 def _require_fit(spec: TensorSpec, size: int, *, is_exact: bool) -> None:

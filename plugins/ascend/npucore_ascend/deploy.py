@@ -1,4 +1,4 @@
-"""Writes the model that atc takes. It has no parser for QuantizeLinear or DequantizeLinear.
+"""This module writes the model that atc takes, which may hold no QuantizeLinear nodes.
 
 Each integer layer becomes float -> AscendQuant -> layer on int8 and int32 -> AscendDequant.
 """
@@ -17,15 +17,16 @@ NMS = "BatchMultiClassNMS"
 
 
 def newest_opset(quantized: Quantized, custom_ops: Collection[str]) -> int:
-    """Huawei's own operators, and so most users', are registered up to opset 16."""
+    """Return the newest opset that atc takes. Huawei's own operators stop at 16."""
     has_nms = quantized.fusion is not None and any(s.name == "nms" for s in quantized.fusion.after)
     return 16 if quantized.plan.activations or has_nms or custom_ops else 18
 
 
 def native_form(quantized: Quantized) -> ir.Model:
-    """The float model without the nodes that AIPP stands for, and with Huawei's NMS."""
+    """Return the float model without the nodes that AIPP replaces, and with Huawei's NMS."""
     model = load_model(quantized.source)
-    if (fusion := quantized.fusion) is not None:
+    fusion = quantized.fusion
+    if fusion is not None:
         if fusion.frame is not None:
             _start_at_network(model.graph, fusion)
         for step in fusion.after:
@@ -36,6 +37,7 @@ def native_form(quantized: Quantized) -> ir.Model:
 
 
 def deploy_model(quantized: Quantized, custom_ops: Collection[str]) -> ir.Model:
+    """Return the model for atc, with Huawei's own nodes around each integer layer."""
     model, plan = native_form(quantized), quantized.plan
     for node in list(model.graph):
         if plan.precisions.get(str(node.name)) == "w8a8":
@@ -48,9 +50,8 @@ def deploy_model(quantized: Quantized, custom_ops: Collection[str]) -> ir.Model:
     model.functions.clear()
     for domain in model.opset_imports.keys() - {""}:
         del model.opset_imports[domain]
-    model.ir_version = onnx.helper.find_min_ir_version_for(
-        [onnx.helper.make_opsetid("", model.opset_imports[""])]
-    )
+    opset = onnx.helper.make_opsetid("", model.opset_imports[""])
+    model.ir_version = onnx.helper.find_min_ir_version_for([opset])
     common.RemoveUnusedNodesPass()(model)
     common.NameFixPass()(model)
     return model
@@ -66,13 +67,13 @@ def _start_at_network(graph: ir.Graph, fusion: Fusion) -> None:
 
 
 def _use_own_nms(graph: ir.Graph, settings: dict[str, float]) -> None:
-    plain = next(
-        n for n in graph if n.op_type == "NonMaxSuppression" and "postprocess/" in str(n.name)
-    )
+    fused = (node for node in graph if "postprocess/" in str(node.name))
+    plain = next(node for node in fused if node.op_type == "NonMaxSuppression")
     boxes, by_class = plain.inputs[:2]
     transpose = by_class.producer() if by_class else None
     assert transpose is not None
-    add, most = Inserter(plain), int(settings["max_boxes"])
+    add = Inserter(plain)
+    most = int(settings["max_boxes"])
     inputs = [add("Unsqueeze", boxes, add.constant(np.array([2]))), transpose.inputs[0]]
     attributes = {
         "score_threshold": float(settings["min_score"]),
@@ -87,13 +88,14 @@ def _use_own_nms(graph: ir.Graph, settings: dict[str, float]) -> None:
 
 def _make_integer(layer: ir.Node, plan: Plan) -> None:
     data, weight, *biases = filter(None, layer.inputs)
-    grid, weights = plan.activations[str(data.name)], plan.constants[str(weight.name)]
+    source = plan.activations[str(data.name)]
+    weights = plan.constants[str(weight.name)]
     if any(weights.zero_point) or not weights.signed:
         raise BackendError(f'"{layer.name}" has asymmetric weights, which Ascend does not take.')
     add = Inserter(layer)
     # Its scale multiplies, and atc reads the offset only if it is a float.
-    offset = float(grid.zero_point[0] - 128)
-    inputs = [add("AscendQuant", data, scale=1 / grid.scale[0], offset=offset, dst_type="INT8")]
+    offset = float(source.zero_point[0] - 128)
+    inputs = [add("AscendQuant", data, scale=1 / source.scale[0], offset=offset, dst_type="INT8")]
     integers = _integers(weight, weights, np.int8)
     if layer.attributes.get_int("transB"):
         integers = np.ascontiguousarray(integers.T)
@@ -103,7 +105,7 @@ def _make_integer(layer: ir.Node, plan: Plan) -> None:
         inputs.append(add.constant(_integers(bias, plan.constants[str(bias.name)], np.int32)))
     sums = add(layer.op_type, *inputs, **layer.attributes)
     # Each word holds the bits of a float32 in its low half.
-    scales = np.float32(grid.scale[0]) * np.array(weights.scale, np.float32)
+    scales = np.float32(source.scale[0]) * np.array(weights.scale, np.float32)
     add.replace(add("AscendDequant", sums, add.constant(scales.view(np.uint32).astype(np.uint64))))
     if integer_layer := sums.producer():
         integer_layer.name = layer.name

@@ -1,4 +1,4 @@
-"""Runs a bundle's `deploy.onnx` and `aipp.cfg` themselves, with Ascend's arithmetic."""
+"""This module runs a bundle's own `deploy.onnx` and `aipp.cfg`, with Ascend's arithmetic."""
 
 import tempfile
 from collections.abc import Sequence
@@ -11,28 +11,28 @@ import onnx_ir as ir
 
 from npucore.sdk import Array, BackendError, Bundle, Execution, Sample, save_model, session_options
 from npucore_ascend import aipp
-from npucore_ascend.bundle_files import AIPP, DEPLOY, Deployed
+from npucore_ascend.bundle_files import AIPP, DEPLOY, CompiledDetails
 from npucore_ascend.deploy import NMS
 from npucore_ascend.lowering import lower
 from npucore_ascend.nodes import Inserter
 
 
 class EmulatorSession:
-    def __init__(self, bundle: Bundle, deployed: Deployed, warnings: Sequence[str]) -> None:
+    """This Session runs the deploy model on ONNX Runtime, rounding as the chip does."""
+
+    def __init__(self, bundle: Bundle, details: CompiledDetails, warnings: Sequence[str]) -> None:
         manifest = bundle.manifest
         model = ir.load(bundle.path / DEPLOY)
         if manifest.model is not None:
             _restore_functions(model, bundle.path / manifest.model)
-        self._most_boxes = _open_up_nms(model.graph)
-        lower(model, None if deployed.precision_mode == "origin" else deployed.float32_nodes)
+        self._most_boxes = _use_onnx_nms(model.graph)
+        lower(model, None if details.precision_mode == "origin" else details.float32_nodes)
         self._session = _session_of(model)
         self._aipp = (bundle.path / AIPP).read_text() if AIPP in manifest.files else None
         self._outputs = [spec.name for spec in manifest.outputs]
-        if deployed.precision_mode not in {"fp16", "origin"}:
-            warnings = [
-                *warnings,
-                f"The emulator computes {deployed.precision_mode} as plain float16.",
-            ]
+        mode = details.precision_mode
+        if mode not in {"fp16", "origin"}:
+            warnings = [*warnings, f"The emulator computes {mode} as plain float16."]
         self._execution = Execution(
             executed_on="emulator",
             processor="npu",
@@ -54,9 +54,8 @@ class EmulatorSession:
 
     def _infer(self, sample: Sample) -> Sample:
         if self._aipp is not None:
-            sample = {
-                self._session.get_inputs()[0].name: aipp.emulate(self._aipp, *sample.values())
-            }
+            network_input = self._session.get_inputs()[0].name
+            sample = {network_input: aipp.emulate(self._aipp, *sample.values())}
         results = self._session.run(None, dict(sample))
         if self._most_boxes:
             results = _best_boxes(results[0], results[1], results[2], self._most_boxes)
@@ -74,26 +73,24 @@ def _session_of(model: ir.Model) -> Any:
 
 
 def _restore_functions(model: ir.Model, source: Path) -> None:
-    """A user's own operator runs as the ONNX function that the source model gives for it."""
-    unknown = [
-        node
-        for node in model.graph
-        if not onnx.defs.has(node.op_type) and not node.op_type.startswith(("Ascend", NMS))
-    ]
+    """Make each of the user's own operators run as its function in the source model."""
+    foreign = (node for node in model.graph if not onnx.defs.has(node.op_type))
+    unknown = [node for node in foreign if not node.op_type.startswith(("Ascend", NMS))]
     functions = {f.name: f for f in ir.load(source).functions.values()} if unknown else {}
     for node in unknown:
-        if (function := functions.get(node.op_type)) is None:
-            raise BackendError(
-                f"the emulator needs {node.op_type} as an ONNX function in the model."
-            )
+        function = functions.get(node.op_type)
+        if function is None:
+            raise BackendError(f"the emulator needs {node.op_type} as a function in the model.")
         function.opset_imports[""] = model.opset_imports[""]
-        model.functions[function.identifier()], node.domain = function, function.domain
+        model.functions[function.identifier()] = function
+        node.domain = function.domain
         model.opset_imports[function.domain] = 1
 
 
-def _open_up_nms(graph: ir.Graph) -> int:
-    """Make the graph end in boxes, scores and ONNX's own selection. Returns how many to keep."""
-    if (node := next((node for node in graph if node.op_type == NMS), None)) is None:
+def _use_onnx_nms(graph: ir.Graph) -> int:
+    """Replace Huawei's NMS with ONNX's, and return how many boxes to keep, or 0 if none."""
+    node = next((node for node in graph if node.op_type == NMS), None)
+    if node is None:
         return 0
     add, attributes = Inserter(node), node.attributes
     boxes = add("Reshape", node.inputs[0], add.constant(np.array([1, -1, 4])))

@@ -1,4 +1,4 @@
-"""What is in an .om file. Beyond its header, only atc can tell."""
+"""This module describes an .om file. Beyond the header, only atc can read one."""
 
 import re
 import struct
@@ -12,7 +12,7 @@ _HEADER_BYTES = 256
 
 
 def read_header(path: Path) -> int:
-    """The version of the file's format."""
+    """Return the version of the file's format. Raise BackendError if it is no .om file."""
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
     if len(header) < _HEADER_BYTES or header[:8] != struct.pack("<4sI", b"IMOD", _HEADER_BYTES):
@@ -21,9 +21,11 @@ def read_header(path: Path) -> int:
 
 
 def inspect_om(path: Path) -> Inspection:
+    """Return the header's facts, and what atc says about the file if it is installed."""
     details = {"format version": hex(read_header(path)), "bytes": str(path.stat().st_size)}
     cann = find_cann(AscendOptions())
-    if atc := cann and cann.tool("atc"):
+    atc = cann.tool("atc") if cann else None
+    if atc is not None:
         details |= re.findall(r"(\w+)\[([^\]]+)\]", atc.run("--mode=6", f"--om={path}"))
     else:
         details["more"] = "needs CANN's atc"

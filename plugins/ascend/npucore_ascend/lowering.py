@@ -1,4 +1,4 @@
-"""Turns a deploy model into standard ONNX that does Ascend's arithmetic.
+"""This module turns a deploy model into standard ONNX that does Ascend's arithmetic.
 
 Float16 is float32 rounded through a pair of casts. Integers are held in float32 too, where sums
 are exact up to 2^24 and off by a part in ten million beyond.
@@ -28,7 +28,7 @@ _COMMUTES = {
 
 
 def lower(model: ir.Model, float32_nodes: Collection[str] | None) -> None:
-    """Change `model` in place. With `float32_nodes` None, all that is float stays float32."""
+    """Change `model` in place. If `float32_nodes` is None, nothing is rounded to float16."""
     common.TopologicalSortPass()(model)  # Huawei's own tool writes nodes in any order.
     lowering = _Lowering(model.graph)
     float_nodes = [node for node in list(model.graph) if not lowering.lower_integers(node)]
@@ -46,12 +46,12 @@ def lower(model: ir.Model, float32_nodes: Collection[str] | None) -> None:
 class _Lowering:
     def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
-        self._due: set[ir.Value] = set()  # Float16 on the chip, but not rounded yet.
+        self._unrounded: set[ir.Value] = set()  # Float16 on the chip, but not rounded yet.
         self._rounded: dict[ir.Value, ir.Value] = {}
         self._offsets: dict[ir.Value, float] = {}  # Integers, held with their offset taken off.
 
     def lower_integers(self, node: ir.Node) -> bool:
-        """Returns whether the node had any."""
+        """Rewrite the node if it works on integers, and return True if it does."""
         add = Inserter(node)
         if node.op_type.startswith("Ascend"):
             steps = {
@@ -64,7 +64,8 @@ class _Lowering:
             add.replace(steps[node.op_type](add, node))
         elif any(value in self._offsets for value in node.inputs):
             for index, value in enumerate(node.inputs):
-                if (content := content_of(value)) is not None and content.dtype.name in _STORED:
+                content = content_of(value)
+                if content is not None and content.dtype.name in _STORED:
                     node.replace_input_with(index, add.constant(content.astype(np.float32)))
             node.outputs[0].type = None
             self._offsets[node.outputs[0]] = 0
@@ -74,8 +75,9 @@ class _Lowering:
 
     def finish(self) -> None:
         for position, output in enumerate(self._graph.outputs):
-            if output in self._due:
-                self._graph.append(last := ir.node("Identity", [output], name=f"{output.name}/end"))
+            if output in self._unrounded:
+                last = ir.node("Identity", [output], name=f"{output.name}/end")
+                self._graph.append(last)
                 last.replace_input_with(0, self._half(Inserter(last), output))
                 result = last.outputs[0]
                 result.name, result.type, result.shape = output.name, output.type, output.shape
@@ -93,28 +95,23 @@ class _Lowering:
         for index, value in enumerate(node.inputs):
             if value is None or value.dtype != _FLOAT or (index and node.op_type == "Resize"):
                 continue
-            if (content := content_of(value)) is not None:
-                if is_half:
-                    node.replace_input_with(index, add.constant(_to_half(content)))
-            elif node.op_type not in _COMMUTES if is_half else value in self._due:
+            content = content_of(value)
+            is_rounded_here = node.op_type not in _COMMUTES if is_half else value in self._unrounded
+            if content is not None and is_half:
+                node.replace_input_with(index, add.constant(_to_half(content)))
+            elif content is None and is_rounded_here:
                 node.replace_input_with(index, self._half(add, value))
-        self._due.update(value for value in node.outputs if is_half and value.dtype == _FLOAT)
+        self._unrounded.update(value for value in node.outputs if is_half and value.dtype == _FLOAT)
 
     def _quant(self, add: Inserter, node: ir.Node) -> ir.Value:
-        """Unlike ONNX, it adds the offset ahead of the rounding, and works in float16."""
+        """Lower AscendQuant. Unlike ONNX, it works in float16 and adds the offset first."""
         attributes, source = node.attributes, node.inputs[0]
         assert source is not None
-        if (
-            attributes.get_string("dst_type", "INT8") != "INT8"
-            or attributes.get_string("round_mode", "Round") != "Round"
-        ):
-            raise BackendError(
-                f'the emulator has only INT8 with plain rounding, unlike "{node.name}".'
-            )
-        offset, scale = (
-            float(attributes["offset"].value),
-            float(np.float16(attributes["scale"].value)),
-        )
+        is_int8 = attributes.get_string("dst_type", "INT8") == "INT8"
+        if not is_int8 or attributes.get_string("round_mode", "Round") != "Round":
+            raise BackendError(f'"{node.name}": the emulator has only INT8 with plain rounding.')
+        offset = float(attributes["offset"].value)
+        scale = float(np.float16(attributes["scale"].value))
         value = self._half(add, source)
         for _ in range(1 + attributes.get_int("sqrt_mode", 0)):
             value = self._half(add, add("Mul", value, scale))
@@ -134,13 +131,12 @@ class _Lowering:
         scales = (words.astype(np.uint32) & _KEPT_SCALE_BITS).view(np.float32).reshape(-1)
         kernel = content_of(layer.inputs[1]) if layer.op_type.startswith("Conv") else None
         trailing = 0 if kernel is None else kernel.ndim - 2
-        scales = scales.reshape(-1, *[1] * trailing) ** (
-            1 + node.attributes.get_int("sqrt_mode", 0)
-        )
+        power = 1 + node.attributes.get_int("sqrt_mode", 0)
+        scales = scales.reshape(-1, *[1] * trailing) ** power
         value = add("Mul", sums, add.constant(scales if scales.size > 1 else scales.reshape(())))
         value = add("Relu", value) if node.attributes.get_int("relu_flag") else value
         node.outputs[0].dtype = _FLOAT
-        self._due.add(value)
+        self._unrounded.add(value)
         return value
 
     def _anti_quant(self, add: Inserter, node: ir.Node) -> ir.Value:
@@ -149,11 +145,11 @@ class _Lowering:
         value = add("Add", source, self._offsets[source] - float(attributes["offset"].value))
         value = add("Mul", value, float(np.float16(attributes["scale"].value)))
         node.outputs[0].dtype = _FLOAT
-        self._due.add(value)
+        self._unrounded.add(value)
         return value
 
 
 def _to_half(content: Array) -> Array:
-    """Saturating, so that a finite mask does not become an infinity, and then a NaN."""
+    """Round to float16 with saturation, so that a finite mask does not end as a NaN."""
     limit = np.finfo(np.float16).max
     return np.asarray(np.clip(content, -limit, limit).astype(np.float16), np.float32)

@@ -1,4 +1,4 @@
-"""The two range methods of Huawei's AMCT, on the statistics that all rows share."""
+"""This module implements the two range methods of Huawei's AMCT, on our shared statistics."""
 
 import numpy as np
 
@@ -9,13 +9,14 @@ _RATIOS = np.arange(70, 130) / 100
 
 
 def ifmr(statistics: TensorStatistics, bits: int) -> tuple[float, float]:
-    """From the outermost percentiles, the upper end that gives the least squared error."""
+    """Return the outer percentiles, with the upper end moved to give the least squared error."""
     values, counts = statistics.histogram
     shares = np.cumsum(counts) / counts.sum()
     low, high = values[np.searchsorted(shares, [1 - _PERCENTILE, _PERCENTILE])]
     if counts.sum() * (1 - _PERCENTILE) < 1:  # Too few values to tell that from the extremes.
         low, high = statistics.low, statistics.high
-    low, highs = min(float(low), 0.0), max(float(high), 0.0) * _RATIOS[:, None]
+    low = min(float(low), 0.0)
+    highs = max(float(high), 0.0) * _RATIOS[:, None]
     # A bin is wider than a step, so rounding counts with its mean error.
     rounding = ((highs - low) / (2**bits - 1)) ** 2 / 12 * (np.abs(values) > 1e-7)
     errors = np.where(values > highs, (values - highs) ** 2, rounding)
@@ -23,8 +24,9 @@ def ifmr(statistics: TensorStatistics, bits: int) -> tuple[float, float]:
 
 
 def arq(rows: Array, bits: int) -> Array:
-    """A channel whose largest magnitude is negative may use the lowest integer too."""
-    low, high, half = rows.min(1, initial=0), rows.max(1, initial=0), 1 << (bits - 1)
+    """Return each row's scale. A row whose largest magnitude is negative uses -128 as well."""
+    low, high = rows.min(1, initial=0), rows.max(1, initial=0)
+    half = 1 << (bits - 1)
     return np.asarray(np.where(-low > high, -low / half, high / (half - 1)))
 
 

@@ -1,10 +1,9 @@
-"""Per-operator times from `msprof`, which profiles a whole process of its own.
+"""This module gets per-operator times from `msprof`, which profiles a whole process of its own.
 
 `python -m npucore_ascend.msprof BUNDLE FOLDER DEVICE` is that process.
 """
 
 import csv
-import json
 import shlex
 import sys
 import tempfile
@@ -14,43 +13,40 @@ from pathlib import Path
 
 import numpy as np
 
-from npucore.sdk import BackendError, Bundle, LayerTime, Sample, TensorSpec, Tool
-from npucore_ascend.bundle_files import Deployed
+from npucore.sdk import BackendError, Bundle, LayerTime, Manifest, Sample, Tool
+from npucore_ascend.bundle_files import CompiledDetails
 from npucore_ascend.card import CardModel
 
 _RUNS = 5
 
 
 def profile_operators(msprof: Tool, bundle: Bundle, sample: Sample, device: int) -> list[LayerTime]:
+    """Return the mean time of each operator over a few runs of the sample."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         np.savez(folder / "sample.npz", *(sample[spec.name] for spec in bundle.manifest.inputs))
         # msprof splits its application at spaces, so the command is a script.
         command = [sys.executable, "-m", __name__, str(bundle.path), scratch, str(device)]
-        (script := folder / "run.sh").write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
+        script = folder / "run.sh"
+        script.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
         script.chmod(0o700)
-        msprof.run(
-            f"--application={script}",
-            f"--output={folder}",
-            "--task-time=on",
-            "--aicpu=on",
-            cwd=folder,
-        )
-        if (summary := next(folder.rglob("op_summary*.csv"), None)) is None:
+        flags = [f"--application={script}", f"--output={folder}", "--task-time=on", "--aicpu=on"]
+        msprof.run(*flags, cwd=folder)
+        summary = next(folder.rglob("op_summary*.csv"), None)
+        if summary is None:
             raise BackendError("msprof wrote no op_summary.")
         return read_op_summary(summary, _RUNS)
 
 
 def read_op_summary(path: Path, runs: int) -> list[LayerTime]:
-    """The columns vary between releases, so they are read by their headings."""
+    """Return each operator's time per run. Columns vary by release, so headings are used."""
     totals: dict[tuple[str, bool], float] = defaultdict(float)
     with path.open(newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file):
             cells = {str(key).strip(): str(value).strip() for key, value in row.items()}
-            if cells["Task Duration(us)"] != "N/A":
-                totals[cells["Op Name"], cells["Task Type"] == "AI_CPU"] += float(
-                    cells["Task Duration(us)"]
-                )
+            duration = cells["Task Duration(us)"]
+            if duration != "N/A":
+                totals[cells["Op Name"], cells["Task Type"] == "AI_CPU"] += float(duration)
     return [
         LayerTime(node=name, value=us / runs, unit="us", on_cpu=on_cpu)
         for (name, on_cpu), us in totals.items()
@@ -58,15 +54,11 @@ def read_op_summary(path: Path, runs: int) -> list[LayerTime]:
 
 
 def _replay(bundle: str, scratch: str, device: str) -> None:
-    manifest = json.loads(Path(bundle, "manifest.json").read_bytes())
-    deployed = Deployed.model_validate(manifest["compiled"]["details"])
-    inputs, outputs = (
-        [TensorSpec(**spec) for spec in manifest[side]] for side in ("inputs", "outputs")
-    )
-    with closing(
-        CardModel(Path(bundle, deployed.om), int(device), deployed, inputs, outputs)
-    ) as model:
-        arrays = list(np.load(Path(scratch, "sample.npz")).values())
+    manifest = Manifest.read(Path(bundle, "manifest.json"))
+    details = CompiledDetails.model_validate(manifest.compiled.details)
+    arrays = list(np.load(Path(scratch, "sample.npz")).values())
+    om = Path(bundle, details.om)
+    with closing(CardModel(om, int(device), details, manifest.inputs, manifest.outputs)) as model:
         for _ in range(_RUNS):
             model.execute(arrays)
 

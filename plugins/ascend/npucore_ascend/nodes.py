@@ -1,4 +1,4 @@
-"""Adds nodes around an existing one. `NameFixPass` must run before the model is saved."""
+"""This module adds nodes around an existing one. Run `NameFixPass` before saving the model."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from npucore.sdk import Array
 
 
 class Inserter:
-    """New nodes go ahead of `anchor`, and are named after it."""
+    """An Inserter puts new nodes ahead of `anchor`, and names them after it."""
 
     def __init__(self, anchor: ir.Node) -> None:
         assert anchor.graph is not None
@@ -24,8 +24,10 @@ class Inserter:
         return node.outputs[0]
 
     def constant(self, content: Array | np.generic) -> ir.Value:
-        while (name := self._name("constant")) in self._graph.initializers:
-            pass
+        """Return a new initializer that holds `content`."""
+        name = self._name("constant")
+        while name in self._graph.initializers:
+            name = self._name("constant")
         tensor = ir.tensor(np.asarray(content), name=name)
         value = ir.val(name, tensor.dtype, content.shape, const_value=tensor)
         self._graph.register_initializer(value)
@@ -44,4 +46,5 @@ class Inserter:
 
 
 def content_of(value: ir.Value | None) -> Array | None:
+    """Return a constant's array, or None if the value is not a constant."""
     return None if value is None or value.const_value is None else value.const_value.numpy()

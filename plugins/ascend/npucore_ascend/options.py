@@ -1,4 +1,4 @@
-"""The `options` of an `ascend` row."""
+"""This module defines the `options` of an `ascend` row."""
 
 from typing import Literal, TypeAlias
 
@@ -9,6 +9,8 @@ from npucore_ascend.socs import FAMILIES, SOCS, Family, Peak
 
 
 class AscendOptions(Settings):
+    """AscendOptions holds the `options` of an `ascend` row."""
+
     toolchain: Literal["auto", "cann", "script"] = "auto"
     cann_root: ConfigPath | None = None
     device: NonNegativeInt = 0
@@ -27,8 +29,10 @@ AscendRow: TypeAlias = Row[AscendOptions]
 
 
 def family_of(row: AscendRow) -> Family:
+    """Return the family of the row's target chip."""
     return FAMILIES[{**SOCS, **row.options.socs}[str(row.target)]]
 
 
 def precision_mode_of(row: AscendRow) -> str:
+    """Return atc's precision mode for the row."""
     return row.options.precision_mode or ("origin" if row.recipe.precision == "fp32" else "fp16")

@@ -1,6 +1,6 @@
-"""Runs a bundle on a card if there is one that fits, or else on our emulator."""
+"""This module runs a bundle on a card if there is one that fits, or else on our emulator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from npucore.sdk import (
     BackendError,
@@ -16,47 +16,51 @@ from npucore.sdk import (
     listed,
     time_runs,
 )
-from npucore_ascend.bundle_files import DEPLOY, Deployed
+from npucore_ascend.bundle_files import DEPLOY, CompiledDetails
 from npucore_ascend.cann import find_cann
 from npucore_ascend.card import CardModel, card_name
 from npucore_ascend.options import AscendRow
 
 
 class AscendRuntime:
+    """This Runtime opens a bundle on a card or on the emulator."""
+
     def __init__(self, row: AscendRow) -> None:
         self._row = row
 
     def open(self, bundle: Bundle) -> Session:
-        deployed = Deployed.model_validate(bundle.manifest.compiled.details)
-        named, remarks = self._row.execute_on, []
+        details = CompiledDetails.model_validate(bundle.manifest.compiled.details)
+        named = self._row.execute_on
+        warnings = []
         can_emulate = DEPLOY in bundle.manifest.files
         if named != "emulator":
             try:
-                return CardSession(self._row, bundle, deployed)
+                return CardSession(self._row, bundle, details)
             except UnavailableError as error:
                 if named == "device" or not can_emulate:
                     raise
-                remarks = [] if isinstance(error, NoDeviceError) else [f"No card was used: {error}"]
+                if not isinstance(error, NoDeviceError):
+                    warnings.append(f"No card was used: {error}")
         if not can_emulate:
             raise UnavailableError("the emulator cannot read an .om. Give its deploy model.")
         from npucore_ascend.emulator import EmulatorSession  # ONNX is slow to import.
 
-        return EmulatorSession(bundle, deployed, remarks)
+        return EmulatorSession(bundle, details, warnings)
 
 
 class CardSession:
-    def __init__(self, row: AscendRow, bundle: Bundle, deployed: Deployed) -> None:
-        if not deployed.om:
+    """This Session runs and times a bundle on an Ascend card."""
+
+    def __init__(self, row: AscendRow, bundle: Bundle, details: CompiledDetails) -> None:
+        if not details.om:
             raise NoDeviceError("the bundle has no .om. Build it where CANN is installed.")
-        if (card := card_name()) != row.target:
-            raise UnavailableError(
-                f"the model is for {row.target}, but the card is {card}. Set target."
-            )
-        self._row, self._bundle, self._nodes = row, bundle, deployed.nodes
+        card = card_name()
+        if card != row.target:
+            raise UnavailableError(f"built for {row.target}, but the card is {card}. Set target.")
+        self._row, self._bundle, self._nodes = row, bundle, details.nodes
         self._inputs, self._outputs = bundle.manifest.inputs, bundle.manifest.outputs
-        self._model = CardModel(
-            bundle.path / deployed.om, row.options.device, deployed, self._inputs, self._outputs
-        )
+        om = bundle.path / details.om
+        self._model = CardModel(om, row.options.device, details, self._inputs, self._outputs)
 
     def describe(self) -> Execution:
         description = f"pyACL on {self._row.target}, device {self._row.options.device}"
@@ -64,47 +68,38 @@ class CardSession:
 
     def run(self, samples: Sequence[Sample]) -> Sequence[Sample]:
         names = [spec.name for spec in self._outputs]
-        results = (
-            self._model.execute([sample[spec.name] for spec in self._inputs]) for sample in samples
-        )
-        return [dict(zip(names, arrays, strict=True)) for arrays in results]
+        inputs = ([sample[spec.name] for spec in self._inputs] for sample in samples)
+        return [dict(zip(names, self._model.execute(arrays), strict=True)) for arrays in inputs]
 
     def time(self, sample: Sample, runs: int) -> Sequence[float]:
-        """With the copies to the card and back, as an application would see it."""
+        """Return times that include the copies to the card and back, as an application sees."""
         return time_runs(lambda: self.run([sample]), runs)
 
     def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
         latency = Latency.from_runs(self.time(sample, warmup + runs), warmup)
+        warnings = []
         try:
-            layers = self._layers(sample)
-            fallen = listed(layer.node for layer in layers if layer.on_cpu)
-            warnings = [f"These ran on the slow AI CPU, not on the AI Core: {fallen}."] * bool(
-                fallen
-            )
+            layers = tuple(self._layers(sample))
         except BackendError as error:
-            layers, warnings = (
-                [],
-                [f"No per-operator times, so AI CPU fallback is unchecked: {error}"],
-            )
-        return Profile(
-            latency=latency.model_copy(update={"warnings": tuple(warnings)}), layers=tuple(layers)
-        )
+            layers = ()
+            warnings.append(f"No per-operator times, so AI CPU fallback is unchecked: {error}")
+        if on_cpu := listed(layer.node for layer in layers if layer.on_cpu):
+            warnings.append(f"These ran on the slow AI CPU, not on the AI Core: {on_cpu}.")
+        latency = latency.model_copy(update={"warnings": tuple(warnings)})
+        return Profile(latency=latency, layers=layers)
 
     def close(self) -> None:
         self._model.close()
 
-    def _layers(self, sample: Sample) -> list[LayerTime]:
+    def _layers(self, sample: Sample) -> Iterator[LayerTime]:
         from npucore_ascend.msprof import profile_operators  # Also a program, so not loaded early.
 
         cann = find_cann(self._row.options)
-        if (msprof := cann.tool("msprof") if cann else None) is None:
+        msprof = cann.tool("msprof") if cann else None
+        if msprof is None:
             raise BackendError("msprof was not found.")
-        layers = profile_operators(msprof, self._bundle, sample, self._row.options.device)
         # atc joins the names of the nodes that it fuses.
         by_length = sorted(self._nodes, key=len, reverse=True)
-        return [
-            layer.model_copy(
-                update={"node": next((n for n in by_length if n in layer.node), layer.node)}
-            )
-            for layer in layers
-        ]
+        for layer in profile_operators(msprof, self._bundle, sample, self._row.options.device):
+            node = next((name for name in by_length if name in layer.node), layer.node)
+            yield layer.model_copy(update={"node": node})

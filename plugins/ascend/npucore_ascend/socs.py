@@ -1,4 +1,4 @@
-"""Ascend's chips, by the names that atc takes."""
+"""This module lists Ascend's chips, by the names that atc takes."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from npucore.sdk import Settings
 
 
 class Peak(Settings):
-    """Published peak figures of one chip."""
+    """Peak holds the published peak figures of one chip."""
 
     int8_tops: PositiveFloat
     fp16_tflops: PositiveFloat | None = None
@@ -17,12 +17,14 @@ class Peak(Settings):
 
 @dataclass(frozen=True)
 class Family:
+    """A Family holds the limits that a group of chips share."""
+
     title: str
     widest_aipp_padding: int
     has_bf16: bool = False
     has_float32_matrices: bool = False
     lists_nms: bool = False
-    """Huawei's documentation names it for BatchMultiClassNMS."""
+    """The flag that Huawei's documentation lists BatchMultiClassNMS for this family."""
 
 
 FAMILIES = {

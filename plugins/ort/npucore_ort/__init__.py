@@ -1,4 +1,4 @@
-"""The `ort` backend: ONNX Runtime on this machine, with any of its execution providers."""
+"""This package is the `ort` backend: ONNX Runtime on this machine, with any provider."""
 
 from npucore_ort.backend import OrtBackend
 

@@ -1,3 +1,5 @@
+"""This module defines the `ort` backend."""
+
 from collections.abc import Mapping
 
 from npucore.sdk import (
@@ -18,6 +20,8 @@ from npucore_ort.stages import OrtStages
 
 
 class OrtBackend(Backend[OrtOptions]):
+    """OrtBackend runs a model on ONNX Runtime, with the execution provider that the row names."""
+
     api_version = 1
     summary = "ONNX Runtime on this machine"
     options = OrtOptions
@@ -30,7 +34,8 @@ class OrtBackend(Backend[OrtOptions]):
             return
         import onnxruntime
 
-        if options.provider not in (providers := onnxruntime.get_all_providers()):
+        providers = onnxruntime.get_all_providers()
+        if options.provider not in providers:
             short = [name.removesuffix("ExecutionProvider") for name in providers]
             given = options.provider.removesuffix("ExecutionProvider")
             raise InputError(f"options.provider: {unknown_name('provider', given, short)}")
@@ -47,7 +52,8 @@ class OrtBackend(Backend[OrtOptions]):
         if row.options.provider != CPU_PROVIDER:
             import onnxruntime
 
-            if row.options.provider not in (present := onnxruntime.get_available_providers()):
+            present = onnxruntime.get_available_providers()
+            if row.options.provider not in present:
                 raise UnavailableError(
                     f"this build of ONNX Runtime has no {row.options.provider}, only "
                     f"{listed(present)}. Install a build that has it."

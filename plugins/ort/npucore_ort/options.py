@@ -1,4 +1,4 @@
-"""The `options` of an `ort` row."""
+"""This module defines the `options` of an `ort` row."""
 
 from typing import Annotated
 
@@ -24,16 +24,16 @@ KNOWN_PROCESSORS: dict[str, Processor] = {
 
 def _full_name(provider: str) -> str:
     short = provider.casefold().removesuffix("executionprovider")
-    spellings = (
-        name for name in KNOWN_PROCESSORS if name.casefold() == f"{short}executionprovider"
-    )
-    return next(spellings, f"{provider[: len(short)]}ExecutionProvider")
+    known = {name.casefold(): name for name in KNOWN_PROCESSORS}
+    return known.get(f"{short}executionprovider", f"{provider[: len(short)]}ExecutionProvider")
 
 
 _Text = Annotated[str, BeforeValidator(lambda v: str(int(v)) if isinstance(v, bool) else v)]
 
 
 class OrtOptions(Settings):
+    """OrtOptions holds the `options` of an `ort` row."""
+
     provider: Annotated[str, AfterValidator(_full_name)] = CPU_PROVIDER
     provider_options: dict[str, _Text] = {}
     processor: Processor | None = None
@@ -41,4 +41,5 @@ class OrtOptions(Settings):
 
     @property
     def unit(self) -> Processor:
+        """Return the processor that the provider runs on."""
         return self.processor or KNOWN_PROCESSORS.get(self.provider, "cpu")

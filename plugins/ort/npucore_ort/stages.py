@@ -1,4 +1,4 @@
-"""ONNX Runtime compiles as it loads, so its three stages all come down to opening a session."""
+"""This module holds the stages. ONNX Runtime compiles as it loads, so each one opens a session."""
 
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ from npucore_ort.options import CPU_PROVIDER, OrtOptions
 
 
 class OrtStages:
+    """OrtStages is the Converter, the Compiler and the Runtime of an `ort` row."""
+
     def __init__(self, options: OrtOptions) -> None:
         self._options = options
         self._title = f"ONNX Runtime {onnxruntime_version()}"
@@ -83,15 +85,9 @@ class OrtStages:
         settings = session_options()
         settings.intra_op_num_threads = options.threads
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        session = onnxruntime.InferenceSession(
-            str(model),
-            settings,
-            providers=[(options.provider, options.provider_options)],
-            enable_fallback=False,
-        )
+        wanted = [(options.provider, options.provider_options)]
+        session = onnxruntime.InferenceSession(str(model), settings, wanted, enable_fallback=False)
         # A provider that fails to load is dropped with only a line in the log.
         if options.provider not in session.get_providers():
-            raise UnavailableError(
-                f"{options.provider} did not load. Check its drivers: see the log."
-            )
+            raise UnavailableError(f"{options.provider} did not load. Check its drivers and log.")
         return session
