@@ -1,3 +1,5 @@
+"""This module lets `python -m npucore` run the command line."""
+
 from npucore.cli import main
 
 main()

@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from npucore.contracts.stages import Quantizer as Quantizer
     from npucore.contracts.stages import Runtime as Runtime
     from npucore.contracts.stages import Session as Session
+    from npucore.contracts.stages import Sketcher as Sketcher
     from npucore.contracts.tensors import Array as Array
     from npucore.contracts.tensors import Sample as Sample
     from npucore.contracts.tensors import TensorSpec as TensorSpec

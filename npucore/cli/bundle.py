@@ -1,17 +1,12 @@
-"""The commands that take a bundle."""
+"""This module defines the commands that take a bundle."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import npucore
-from npucore.cli.commands import AsJson, Debug
-from npucore.cli.outcome import conclude
-
-if TYPE_CHECKING:
-    from npucore.contracts.results import RunResult
-    from npucore.report.terminal import Terminal
+from npucore.cli.outcome import Done, reporting
 
 _Bundle = Annotated[
     Path,
@@ -19,8 +14,8 @@ _Bundle = Annotated[
 ]
 _INPUT = typer.Option("--input", metavar="DATA", help="A file or a folder.")
 _Layout = Annotated[str | None, typer.Option(help="nhwc or nchw, if not the model's.")]
-_RawType = Annotated[str | None, typer.Option(help="Of .raw files: float32 or native.")]
-_Target = Annotated[str | None, typer.Option(help="The chip to pick from an index for.")]
+_RawType = Annotated[str | None, typer.Option(help="Type of .raw files: float32 or native.")]
+_Target = Annotated[str | None, typer.Option(help="The chip that the bundle must fit.")]
 _Options = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="Change an option of the backend.")
 ]
@@ -30,13 +25,19 @@ _Timeout = Annotated[
 ]
 
 
+def parse_options(pairs: list[str] | None) -> dict[str, str]:
+    """Return the KEY=VALUE pairs of `--option` by key."""
+    return {key: value for key, _, value in (pair.partition("=") for pair in pairs or ())}
+
+
 def _choices(
     target: str | None, pairs: list[str] | None, execute_on: str | None, timeout: float | None
 ) -> dict[str, Any]:
-    options = {key: value for key, _, value in (pair.partition("=") for pair in pairs or ())}
+    options = parse_options(pairs)
     return {"target": target, "options": options, "execute_on": execute_on, "timeout": timeout}
 
 
+@reporting
 def run(
     bundle: _Bundle,
     data: Annotated[Path, _INPUT],
@@ -47,25 +48,14 @@ def run(
     option: _Options = None,
     execute_on: _ExecuteOn = None,
     timeout: _Timeout = None,
-    as_json: AsJson = False,
-    debug: Debug = False,
-) -> None:
+) -> Done:
     """Run a bundle, and write one array for each output."""
     source = {"path": data, "layout": layout, "raw_dtype": raw_dtype}
     choices = _choices(target, option, execute_on, timeout)
-
-    def show(terminal: "Terminal", result: "RunResult") -> None:
-        terminal.run(result)
-        terminal.say(f"Wrote {output}")
-
-    conclude(
-        lambda: npucore.run(bundle, source, output, **choices, progress=True),
-        show,
-        as_json=as_json,
-        debug=debug,
-    )
+    return Done(npucore.run(bundle, source, output, **choices, progress=True), f"Wrote {output}")
 
 
+@reporting
 def bench(
     bundle: _Bundle,
     data: Annotated[Path | None, _INPUT] = None,
@@ -77,15 +67,8 @@ def bench(
     option: _Options = None,
     execute_on: _ExecuteOn = None,
     timeout: _Timeout = None,
-    as_json: AsJson = False,
-    debug: Debug = False,
-) -> None:
+) -> Done:
     """Time a bundle's loading, its network, each step, and a stream of frames."""
     source = {"path": data, "layout": layout, "raw_dtype": raw_dtype} if data else None
     choices = _choices(target, option, execute_on, timeout)
-    conclude(
-        lambda: npucore.bench(bundle, source, runs=runs, warmup=warmup, **choices, progress=True),
-        lambda terminal, result: terminal.benchmark(result),
-        as_json=as_json,
-        debug=debug,
-    )
+    return Done(npucore.bench(bundle, source, runs=runs, warmup=warmup, **choices, progress=True))

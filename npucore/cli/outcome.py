@@ -1,11 +1,13 @@
-"""How every command ends: its result or its error, and its exit code."""
+"""This module ends every command in the same way: with a result or an error, and an exit code."""
 
 import errno
+import functools
+import inspect
 import json
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NoReturn
 
 import typer
 
@@ -13,41 +15,60 @@ from npucore.contracts.errors import NpucoreError
 
 if TYPE_CHECKING:
     from npucore.contracts.records import Document
-    from npucore.report.terminal import Terminal
 
-_ResultT = TypeVar("_ResultT", bound="Document")
 _INTERRUPTED = 130
+_SHARED_OPTIONS = {
+    "as_json": Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")],
+    "debug": Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")],
+}
 
 
-def conclude(
-    work: Callable[[], _ResultT],
-    show: Callable[["Terminal", _ResultT], None],
-    *,
-    as_json: bool,
-    debug: bool,
-) -> NoReturn:
-    try:
-        with redirect_stdout(sys.stderr):  # A plugin's stray print must not get into the JSON.
-            result = work()
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        raise typer.Exit(_INTERRUPTED) from None
-    except Exception as error:
-        if debug:
-            raise
-        message = _message(error)
-        code = error.exit_code if isinstance(error, NpucoreError) else NpucoreError.exit_code
-        print(f"Error: {message}", file=sys.stderr)
+class Done(NamedTuple):
+    """Done holds a command's result, and the text that follows it at a terminal."""
+
+    result: "Document"
+    closing: str = ""
+
+
+def reporting(command: Callable[..., Done]) -> Callable[..., NoReturn]:
+    """Give a command the options `--json` and `--debug`, and make it print what it returns."""
+
+    @functools.wraps(command)
+    def run(*, as_json: bool, debug: bool, **arguments: Any) -> NoReturn:
+        try:
+            with redirect_stdout(sys.stderr):  # A plugin's stray print must not get into the JSON.
+                result, closing = command(**arguments)
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            raise typer.Exit(_INTERRUPTED) from None
+        except Exception as error:
+            if debug:
+                raise
+            _fail(error, as_json=as_json)
         if as_json:
-            print(json.dumps({"schema_version": 1, "error": message, "exit_code": code}))
-        raise typer.Exit(code) from None
-    if as_json:
-        print(json.dumps(result.model_dump(mode="json"), indent=2))
-    else:
-        from npucore.report.terminal import Terminal
+            print(json.dumps(result.model_dump(mode="json"), indent=2))
+        else:
+            from npucore.report.terminal import Terminal
 
-        show(Terminal(), result)
-    raise typer.Exit(getattr(result, "exit_code", 0))
+            Terminal().show(result, closing)
+        raise typer.Exit(getattr(result, "exit_code", 0))
+
+    # Typer makes the options from the signature.
+    parameters = list(inspect.signature(command).parameters.values())
+    for name, option in _SHARED_OPTIONS.items():
+        kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, kind, default=False, annotation=option))
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    return run
+
+
+def _fail(error: Exception, *, as_json: bool) -> NoReturn:
+    message = _message(error)
+    code = error.exit_code if isinstance(error, NpucoreError) else NpucoreError.exit_code
+    print(f"Error: {message}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"schema_version": 1, "error": message, "exit_code": code}))
+    raise typer.Exit(code) from None
 
 
 def _message(error: Exception) -> str:

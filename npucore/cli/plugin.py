@@ -1,50 +1,37 @@
-"""The commands for those who write backends."""
+"""This module defines the commands for those who write backends."""
 
 from typing import Annotated
 
 import typer
 
 import npucore
-from npucore.cli.commands import AsJson, Debug, OutFolder
-from npucore.cli.outcome import conclude
+from npucore.cli.bundle import parse_options
+from npucore.cli.commands import OutFolder
+from npucore.cli.outcome import Done, reporting
 
 plugin_app = typer.Typer(no_args_is_help=True, help="Write and test a backend of your own.")
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The backend's name in a config.")]
+_OPTION = typer.Option(metavar="KEY=VALUE", help="An option of the backend.")
+_CHECK = typer.Option(help="Run only this check. onnx_cases runs only if it is named.")
 
 
 @plugin_app.command()
-def new(name: Name, out: OutFolder, as_json: AsJson = False, debug: Debug = False) -> None:
+@reporting
+def new(name: Name, out: OutFolder) -> Done:
     """Write an installable package with a working backend."""
-    conclude(
-        lambda: npucore.plugin_new(name, out),
-        lambda terminal, _: terminal.say(
-            f"Wrote {out}. Next: `pip install -e .` in it, then `npucore plugin test {name}`."
-        ),
-        as_json=as_json,
-        debug=debug,
-    )
+    closing = f"Wrote {out}. Next: `pip install -e .` in it, then `npucore plugin test {name}`."
+    return Done(npucore.plugin_new(name, out), closing)
 
 
 @plugin_app.command("test")
+@reporting
 def run_kit(
     name: Name,
     target: Annotated[str | None, typer.Option(help="The chip, if not the default.")] = None,
-    option: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="An option of the backend.")
-    ] = None,
-    check: Annotated[
-        list[str] | None, typer.Option(help="Only this check. onnx_cases runs only if named.")
-    ] = None,
-    as_json: AsJson = False,
-    debug: Debug = False,
-) -> None:
+    option: Annotated[list[str] | None, _OPTION] = None,
+    check: Annotated[list[str] | None, _CHECK] = None,
+) -> Done:
     """Run the conformance kit on an installed backend."""
-    options = {key: value for key, _, value in (pair.partition("=") for pair in option or ())}
-    conclude(
-        lambda: npucore.plugin_test(
-            name, target=target, options=options, checks=check, progress=True
-        ),
-        lambda terminal, result: terminal.conformance(result),
-        as_json=as_json,
-        debug=debug,
-    )
+    options = parse_options(option)
+    result = npucore.plugin_test(name, target=target, options=options, checks=check, progress=True)
+    return Done(result)

@@ -1,4 +1,4 @@
-"""`npucore demo`."""
+"""This module implements `npucore demo`."""
 
 from os import PathLike
 from pathlib import Path

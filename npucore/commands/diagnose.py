@@ -53,9 +53,8 @@ def diagnose(
             except RowError as error:
                 result = as_failed(work.result, error, project.workers, folder)
             # A float row reads no calibration data, so only its preprocessing can be at fault.
-            faults = [
-                f for f in data_faults if row.recipe.has_integers or f.kind == "preprocessing"
-            ]
+            is_quantized = row.recipe.has_integers
+            faults = [f for f in data_faults if is_quantized or f.kind == "preprocessing"]
             alarmed = {fault.text for fault in faults}
             result = updated(result, warnings=[w for w in result.warnings if w not in alarmed])
             return with_summary(result, faults, gates.min_sqnr_db)

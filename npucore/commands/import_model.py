@@ -40,9 +40,7 @@ def import_model(
             raise InputError("give a path, or a torch.nn.Module with example inputs.")
         result = import_to_cache(path, shapes or {}, Extensions(), Cache())
     if result is None:
-        raise InputError(
-            f"{source}: not a .pt2, .pb, .keras, .h5 or .tflite file, or a SavedModel."
-        )
+        raise InputError(f"{source}: not a .pt2, .pb, .keras, .h5 or .tflite file or a SavedModel.")
     from npucore.graph.files import read_onnx, write_onnx
 
     destination.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""`npucore init`."""
+"""This module implements `npucore init`."""
 
 import json
 import os
@@ -42,9 +42,7 @@ def init(model: str | PathLike[str], out: str | PathLike[str] = "npucore.yaml") 
         with destination.open("x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
-        raise InputError(
-            f"{destination}: already exists. Choose another name with --out."
-        ) from None
+        raise InputError(f"{destination}: already exists. Name another file with --out.") from None
     return InitResult(config=destination)
 
 

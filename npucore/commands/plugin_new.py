@@ -1,4 +1,4 @@
-"""`npucore plugin new`."""
+"""This module implements `npucore plugin new`."""
 
 import re
 from os import PathLike
@@ -15,12 +15,11 @@ _TEMPLATES = Path(__file__).with_name("templates") / "new_plugin"
 def plugin_new(name: str, out: str | PathLike[str]) -> NewPlugin:
     """Write an installable package with the backend `name` into `out`. No file is replaced."""
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 32:
-        raise InputError(
-            f'"{name}" cannot name a package. Use lower-case letters, digits and dashes.'
-        )
+        raise InputError(f'"{name}" cannot name a package. Use lower case, digits and dashes.')
     if name in installed(BACKENDS):
         raise InputError(f'a backend named "{name}" is installed already. Choose another name.')
-    package, folder = f"npucore_{name.replace('-', '_')}", Path(out)
+    package = f"npucore_{name.replace('-', '_')}"
+    folder = Path(out)
     files = {
         "pyproject.toml": folder / "pyproject.toml",
         "README.md": folder / "README.md",

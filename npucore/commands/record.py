@@ -1,4 +1,4 @@
-"""`npucore.record`."""
+"""This module implements `npucore.record`."""
 
 import re
 import shutil
@@ -28,14 +28,15 @@ def record(
 ) -> dict[str, int]:
     """Run the application in float, and keep each model's inputs as its calibration set.
 
-    They replace an earlier recording in `<calibration>/<name>/`. Returns how many each has.
+    They replace an earlier recording in `<calibration>/<name>/`. Return the count for each model.
     """
-    entries, cases = entries_of(config, progress), listed_cases(cases)
+    entries = entries_of(config, progress)
+    cases = listed_cases(cases)
     if entries[0].recording is None:
         raise InputError(f"{entries[0].loaded.title}: set calibration to a folder to record into.")
-    with ExitStack() as ending:
+    with ExitStack() as cleanup:
         recorders = {
-            entry.name: _Recorder(entry.recording, ending)
+            entry.name: _Recorder(entry.recording, cleanup)
             for entry in entries
             if entry.recording and entry.config.model
         }
@@ -51,18 +52,20 @@ def record(
 
 
 class _Recorder:
-    """An earlier recording stays until this one is whole."""
+    """A _Recorder saves one model's inputs. An earlier recording stays until this one is whole."""
 
-    def __init__(self, folder: Path, ending: ExitStack) -> None:
-        self._folder, self._partial = folder, partial_beside(folder)
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        self._folder = folder
+        self._partial = partial_beside(folder)
         self._seen: set[str] = set()
         self._earlier()
         self._partial.mkdir(parents=True)
-        ending.callback(shutil.rmtree, self._partial, ignore_errors=True)
+        cleanup.callback(shutil.rmtree, self._partial, ignore_errors=True)
 
     def add(self, inputs: Sample) -> None:
-        """A repeated input, such as an empty negative prompt, is kept once."""
-        if (content := sample_digest(inputs)) not in self._seen:
+        """Save the inputs, unless they repeat earlier ones, as an empty negative prompt does."""
+        content = sample_digest(inputs)
+        if content not in self._seen:
             write_arrays(self._partial / f"call-{len(self._seen):06}.npz", inputs)
             self._seen.add(content)
 
@@ -76,11 +79,10 @@ class _Recorder:
         return len(self._seen)
 
     def _earlier(self) -> list[Path]:
+        """Return the files of an earlier recording. Raise InputError if one is the user's."""
         found = list(self._folder.iterdir()) if self._folder.exists() else []
         found = [f for f in found if f.suffix.lower() in SAMPLE_SUFFIXES and f.name[0] != "."]
         for file in found:
             if not (_FILE.fullmatch(file.name) and is_our_archive(file)):
-                raise InputError(
-                    f"{file}: npucore did not record this. Move it, or set another calibration."
-                )
+                raise InputError(f"{file}: npucore did not record this. Move it out of the folder.")
         return found

@@ -1,4 +1,4 @@
-"""`npucore schema`: the config as JSON Schema, with the short forms that it also takes."""
+"""This module implements `npucore schema`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ _SCALAR = {"type": ["string", "number"]}
 
 
 def schema() -> dict[str, Any]:
-    """It covers the options of every installed backend that loads."""
+    """Return the config's JSON Schema, with its short forms and each backend's options."""
     loadable = (status.name for status in backends().backends if status.summary or status.usable)
     options = {name: load_backend(name).options for name in loadable}
     models: list[type[Settings]] = [Config, Tiling, *OPERATORS.values(), *options.values()]
@@ -30,13 +30,10 @@ def schema() -> dict[str, Any]:
         return refs[model, "validation"]
 
     def steps(kind: type[Operator]) -> _Schema:
-        own = {
-            name: _step(step, ref(step))
-            for name, step in OPERATORS.items()
-            if issubclass(step, kind)
-        }
+        of_kind = {name: step for name, step in OPERATORS.items() if issubclass(step, kind)}
+        known = {name: _step(step, ref(step)) for name, step in of_kind.items()}
         # Any other name may be an extension's.
-        return _one_or_many({"type": ["string", "object"], "properties": own, "maxProperties": 1})
+        return _one_or_many({"type": ["string", "object"], "properties": known, "maxProperties": 1})
 
     for model in (model for model in models if issubclass(model, Operator)):
         _relax(defs[model.__name__]["properties"], ("size", "sides", "mean", "std", "anchors"))
@@ -67,7 +64,7 @@ def _step(step: type[Operator], ref: _Schema) -> _Schema:
 
 
 def _relax(properties: _Schema, keys: tuple[str, ...]) -> None:
-    """These take one value in place of a list."""
+    """Let these keys take one value in place of a list."""
     for key in properties.keys() & keys:
         properties[key] = {"anyOf": [properties[key], _SCALAR]}
 

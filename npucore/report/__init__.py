@@ -1,1 +1,1 @@
-"""Views of results: terminal and HTML. The JSON view is the result itself."""
+"""This package shows results at a terminal and as HTML. The JSON view is the result itself."""

@@ -1,6 +1,6 @@
-"""A comparison in words, so that the terminal and the page always say the same."""
+"""This module puts a comparison into words, so that the terminal and the page say the same."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 
 from npucore.contracts.artifacts import Latency
@@ -21,6 +21,7 @@ _METRIC_TITLES = {"top1": "Top-1", "top5": "Top-5", "map": "mAP", "map50": "AP50
 
 
 def size(count: float) -> str:
+    """Return a number of bytes with three digits and a unit."""
     for unit in ("B", "kB", "MB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
@@ -29,53 +30,63 @@ def size(count: float) -> str:
 
 
 def milliseconds(value: float) -> str:
+    """Return a time with three digits, and never with an exponent."""
     if value >= 999.5:
         return f"{value:.0f}"
-    return f"{Decimal(f'{value:.3g}'):f}"  # Never with an exponent.
+    return f"{Decimal(f'{value:.3g}'):f}"
 
 
 def decibels(value: float) -> str:
+    """Return an SQNR with one decimal, or "exact" if there is no noise."""
     return "exact" if value >= SQNR_LIMIT_DB else f"{value:z.1f}"
 
 
 def cosine(value: float) -> str:
+    """Return a cosine similarity with five decimals."""
     return f"{value:.5f}"
 
 
 def metric_title(name: str) -> str:
+    """Return the name under which a metric is shown."""
     return _METRIC_TITLES.get(name, name)
 
 
 def ran_on(row: ComparedRow) -> str:
+    """Return what ran the row: a device, the host, a vendor's simulator or our emulator."""
     return row.executed_on.replace("_", " ") if row.executed_on else NOTHING
 
 
 def latency_source(latency: Latency) -> str:
+    """Return where a latency came from, and what it leaves out."""
     chip = f" for {latency.estimated_for}" if latency.estimated_for else ""
     kinds = {"measured": "measured", "vendor_estimate": "estimate", "roofline": "lower bound"}
-    remarks = [", mean"] * latency.is_mean + [", accelerator only"] * latency.is_partial
-    return kinds[latency.source] + chip + "".join(remarks)
+    mean = ", mean" if latency.is_mean else ""
+    partial = ", accelerator only" if latency.is_partial else ""
+    return kinds[latency.source] + chip + mean + partial
 
 
 def precision(row: BuiltRow) -> str:
-    others = [
-        f"{count} in {name}" for name, count in row.precisions.items() if name != row.precision
-    ]
+    """Return the row's precision, and how many nodes have each other one."""
+    others = [f"{n} in {name}" for name, n in row.precisions.items() if name != row.precision]
     return ", ".join([row.precision or NOTHING, *others])
 
 
 def placement(row: BuiltRow) -> str:
+    """Return the number of nodes on the accelerator, and on the CPU."""
     if row.placement is None:
         return NOTHING
     return f"{row.placement.accelerator_nodes} / {row.placement.cpu_nodes}"
 
 
 def failure(row: Outcome) -> str:
+    """Return the stage at which a row failed, its error and its log."""
     lead = "unavailable" if row.status == "unavailable" else f"failed in {row.stage}"
     return f"{lead}: {row.error}" + (f"\nLog: {row.log}" if row.log else "")
 
 
 def change(item: Change) -> str:
+    """Return one difference from the baseline."""
+
     def shown(value: float | str | None) -> str:
         if isinstance(value, float):
             return f"{value:,.0f}" if value.is_integer() else f"{value:.5g}"
@@ -89,13 +100,14 @@ def change(item: Change) -> str:
 
 
 def reference_summary(report: Report) -> str:
+    """Return the reference's model, samples and scores in one line."""
     reference = report.reference
     scores = "".join(f", {metric_title(n)} {v:.1f}%" for n, v in reference.metrics.items())
     return f"{reference.model} in float, {reference.samples} samples{scores}"
 
 
 def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]:
-    """A title and a cell for each row, leaving out the lines that no row has a figure for."""
+    """Return each line's title and its cell for each row. Empty lines are left out."""
     lines: list[tuple[str, list[str]]] = []
 
     def add(title: str, cell: Callable[[ComparedRow], str | None]) -> None:
@@ -108,11 +120,11 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
 
     def add_drop(name: str) -> None:
         add_metric(f"{metric_title(name)} %", name)
-        add("  reference", lambda row: f"{d.reference:.1f}" if (d := row.drops.get(name)) else None)
-        add(
-            "  drop [95%]" if name.startswith("top") else "  drop",
-            lambda row: _drop(row.drops.get(name)),
-        )
+        drops = {row.name: row.drops[name] for row in rows if name in row.drops}
+        references = {row: f"{drop.reference:.1f}" for row, drop in drops.items()}
+        add("  reference", lambda row: references.get(row.name))
+        has_interval = any(drop.low is not None for drop in drops.values())
+        add("  drop [95%]" if has_interval else "  drop", lambda row: _drop(drops.get(row.name)))
 
     if any(row.status != "ok" for row in rows):
         add("Status", lambda row: row.status)
@@ -152,9 +164,8 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
 def _drop(drop: Drop | None) -> str | None:
     if drop is None:
         return None
-    return f"{drop.drop:z.1f}" + (
-        "" if drop.low is None else f" [{drop.low:z.1f}, {drop.high:z.1f}]"
-    )
+    interval = "" if drop.low is None else f" [{drop.low:z.1f}, {drop.high:z.1f}]"
+    return f"{drop.drop:z.1f}{interval}"
 
 
 def _tail_latency(row: ComparedRow) -> str | None:
@@ -168,6 +179,7 @@ def _host_time(row: ComparedRow) -> str | None:
 
 
 def fusing_effect(row: ComparedRow) -> str | None:
+    """Return how fusing steps into the model changed the row's figures, if it has any."""
     if row.unfused is None:
         return None
     changes = [
@@ -184,20 +196,17 @@ def fusing_effect(row: ComparedRow) -> str | None:
 STEP_HEADINGS = ("Step, for each image", "Runs on", "Time, ms", "Bytes")
 
 
-def step_lines(steps: Sequence[StepReport]) -> list[list[str]]:
-    return [
-        [
-            step.step,
-            ("host" if step.runs_on == "host" else step.runs_on.upper())
-            + ", fused" * step.is_fused,
-            "in the latency" if step.ms is None else milliseconds(step.ms),
-            size(step.bytes) if step.bytes else NOTHING,
-        ]
-        for step in steps
-    ]
+def step_lines(steps: Sequence[StepReport]) -> Iterator[list[str]]:
+    """Yield the cells for each step of a pipeline, in the order of `STEP_HEADINGS`."""
+    for step in steps:
+        where = "host" if step.runs_on == "host" else step.runs_on.upper()
+        time = "in the latency" if step.ms is None else milliseconds(step.ms)
+        data = size(step.bytes) if step.bytes else NOTHING
+        yield [step.step, f"{where}, fused" if step.is_fused else where, time, data]
 
 
 def percentiles(latency: Latency) -> str:
+    """Return a latency's median, its 99th percentile and its source."""
     tail = "" if latency.p99_ms is None else f", p99 {milliseconds(latency.p99_ms)} ms"
     return f"p50 {milliseconds(latency.p50_ms)} ms{tail} ({latency_source(latency)})"
 
@@ -209,7 +218,7 @@ def _crossing(row: ComparedRow) -> str | None:
 
 
 def slowest_layers(row: ComparedRow, count: int = 10) -> list[tuple[str, str, float]]:
-    """(node, its figure, its percentage of the total)."""
+    """Return the name, the time and the percentage of each of the slowest layers."""
     total = sum(layer.value for layer in row.layers) or 1
     slowest = sorted(row.layers, key=lambda layer: -layer.value)[:count]
     return [(s.node, f"{s.value:,.0f} {s.unit}", 100 * s.value / total) for s in slowest]

@@ -1,4 +1,4 @@
-"""Findings in words, the same for the terminal and the page."""
+"""This module puts the findings of `diagnose`, `tune` and `compare_models` into words."""
 
 from collections.abc import Mapping
 
@@ -12,10 +12,12 @@ CULPRIT_HEADINGS = ("Node", "Kind", "Share", "Alone, dB", "Clipping")
 
 
 def stage_title(stage: str) -> str:
+    """Return the name under which a stage is shown."""
     return stage.replace("_", " ")
 
 
 def stage_lines(row: DiagnosedRow) -> list[list[str]]:
+    """Return the cells for each stage: its name, its SQNR and what ran it."""
     return [
         [stage_title(s.stage), facts.decibels(s.sqnr_db), stage_title(s.executed_on)]
         for s in row.stages
@@ -23,6 +25,7 @@ def stage_lines(row: DiagnosedRow) -> list[list[str]]:
 
 
 def culprit_lines(row: DiagnosedRow) -> list[list[str]]:
+    """Return the cells for each noisy node, in the order of `CULPRIT_HEADINGS`."""
     return [
         [c.node, c.kind, f"{c.share:.0%}", facts.decibels(c.sqnr_db), f"{c.clipping:.0%}"]
         for c in row.culprits
@@ -30,6 +33,7 @@ def culprit_lines(row: DiagnosedRow) -> list[list[str]]:
 
 
 def tuning_summary(row: TunedRow) -> list[str]:
+    """Return the sentences that say which recipe was chosen, and how it did."""
     if row.chosen is None or row.confirmed is None:
         return []
     real = row.confirmed
@@ -41,35 +45,38 @@ def tuning_summary(row: TunedRow) -> list[str]:
     ]
     sentences += [gate.describe_miss() for gate in real.gates if not gate.passed]
     sentences += [f"Passed over {t.title}: {t.rejected}." for t in row.trials if t.rejected]
-    return sentences + ["The time ran out. Run it again to go on from here."] * row.out_of_time
+    if row.out_of_time:
+        sentences.append("The time ran out. Run it again to go on from here.")
+    return sentences
 
 
 def relative_cost(trial: Trial, row: TunedRow) -> float:
+    """Return a trial's bit operations, relative to those of the configured recipe."""
     return trial.bit_operations / (row.trials[0].bit_operations or 1)
 
 
 def trial_table(row: TunedRow) -> tuple[list[str], list[list[str]]]:
+    """Return the headings, and the cells for each recipe that was tried."""
     estimate = next((trial.estimate for trial in row.trials if trial.estimate), None)
     headings = ["Recipe, simulated", "SQNR dB", "Gates", "Bit operations"]
     headings += [f"ms, {facts.latency_source(estimate)}"] if estimate else []
-    lines = [
-        [
-            trial.title
-            + " (chosen)" * (row.chosen is not None and trial.title == row.chosen.title),
-            facts.decibels(trial.metrics["sqnr_db"])
-            if "sqnr_db" in trial.metrics
-            else facts.NOTHING,
+    lines = []
+    for trial in row.trials:
+        is_chosen = row.chosen is not None and trial.title == row.chosen.title
+        sqnr_db = trial.metrics.get("sqnr_db")
+        cells = [
+            f"{trial.title} (chosen)" if is_chosen else trial.title,
+            facts.NOTHING if sqnr_db is None else facts.decibels(sqnr_db),
             "pass" if trial.passed else "fail",
             f"x {relative_cost(trial, row):.2f}",
             facts.milliseconds(trial.estimate.p50_ms) if trial.estimate else facts.NOTHING,
-        ][: len(headings)]
-        for trial in row.trials
-    ]
+        ]
+        lines.append(cells[: len(headings)])
     return headings, lines
 
 
 def models_summary(report: ModelsReport) -> list[str]:
-    """The whole first, and then each model, the costliest first."""
+    """Return a sentence on the whole application, then one on each model, the worst first."""
     together = report.together
     whole = f"no result: {together.error}" if together.error else f"{_closeness(together.metrics)}."
     scored = [row for row in report.results if row.status == "ok"]

@@ -6,6 +6,7 @@ import jinja2
 
 
 def template(folder: Path, name: str) -> jinja2.Template:
+    """Return a template from `folder`. Values in an `.html.j2` template are escaped."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
         autoescape=jinja2.select_autoescape(["html.j2"]),

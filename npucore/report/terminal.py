@@ -1,29 +1,20 @@
-"""Results at a terminal, laid out for 80 columns. Users' text is never read as markup."""
+"""This module prints results, laid out for 80 columns. Users' text is never read as markup."""
 
 import math
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import singledispatchmethod
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from npucore.contracts import results
 from npucore.contracts.diagnosis import Diagnosis
 from npucore.contracts.errors import counted, listed
-from npucore.contracts.results import (
-    BackendList,
-    Benchmark,
-    BuildResult,
-    CheckResult,
-    ComparedRow,
-    Conformance,
-    Inspection,
-    Outcome,
-    Report,
-    RunResult,
-)
+from npucore.contracts.records import Document
 from npucore.contracts.tuning import Tuning
 from npucore.report import facts, findings
 
@@ -31,13 +22,26 @@ _TITLE_WIDTH, _CELL_WIDTH = 16, 21
 
 
 class Terminal:
+    """A Terminal prints the result of any command."""
+
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False)
 
-    def say(self, text: str = "") -> None:
+    def show(self, result: Document, closing: str) -> None:
+        """Print the view for the result's type, and then `closing`."""
+        self._view(result)
+        if closing:
+            self._say(closing)
+
+    @singledispatchmethod
+    def _view(self, result: Document) -> None:
+        """Print nothing. A result without a view below is described by its closing text."""
+
+    def _say(self, text: str = "") -> None:
         self._console.print(text, soft_wrap=True)
 
-    def report(self, report: Report) -> None:
+    @_view.register
+    def _report(self, report: results.Report) -> None:
         self._labelled("Reference", facts.reference_summary(report))
         # Backends are columns, in as many tables as the width asks for.
         rows = report.results
@@ -53,13 +57,14 @@ class Terminal:
                 if not gate.passed:
                     self._labelled(row.name, gate.describe_miss(), "red")
         if report.baseline:
-            self.say(f"\nSince the baseline of {report.baseline.created}:")
+            self._say(f"\nSince the baseline of {report.baseline.created}:")
             for change in report.baseline.changes:
                 self._labelled(change.row or "all", facts.change(change))
             if not report.baseline.changes:
-                self.say("nothing changed.")
+                self._say("nothing changed.")
 
-    def diagnosis(self, result: Diagnosis) -> None:
+    @_view.register
+    def _diagnosis(self, result: Diagnosis) -> None:
         for row in result.results:
             for sentence in row.summary:
                 self._labelled(row.name, sentence, "red" if row.alarms else "green")
@@ -69,7 +74,8 @@ class Terminal:
                 self._table(findings.CULPRIT_HEADINGS, findings.culprit_lines(row)[:5])
         self._remarks(result.notes, result.results)
 
-    def tuning(self, result: Tuning) -> None:
+    @_view.register
+    def _tuning(self, result: Tuning) -> None:
         for row in result.results:
             for sentence in findings.tuning_summary(row):
                 self._labelled(row.name, sentence, "green" if row.passed else "red")
@@ -77,45 +83,33 @@ class Terminal:
                 self._table(*findings.trial_table(row))
         self._remarks(result.notes, result.results)
 
-    def build(self, result: BuildResult) -> None:
-        self._table(
-            ["Row", "Status", "Target", "Precision", "Artifact", "Nodes acc./CPU"],
-            (
-                [
-                    row.name,
-                    "cached" if row.cached else "built" if row.bundle else row.status,
-                    row.target or facts.NOTHING,
-                    facts.precision(row),
-                    facts.size(row.artifact_bytes) if row.artifact_bytes else facts.NOTHING,
-                    facts.placement(row),
-                ]
-                for row in result.results
-            ),
-        )
+    @_view.register
+    def _build(self, result: results.BuildResult) -> None:
+        lines = []
+        for row in result.results:
+            status = "built" if row.bundle else row.status
+            size = facts.size(row.artifact_bytes) if row.artifact_bytes else facts.NOTHING
+            cells = [row.name, "cached" if row.cached else status, row.target or facts.NOTHING]
+            lines.append([*cells, facts.precision(row), size, facts.placement(row)])
+        self._table(["Row", "Status", "Target", "Precision", "Artifact", "Nodes acc./CPU"], lines)
         self._remarks(result.notes, result.results)
 
-    def check(self, result: CheckResult) -> None:
-        statuses = ("supported", "unsupported", "unknown")
-        self._table(
-            ["Row", "Status", "Supported", "Refused", "Unknown", "According to"],
-            (
-                [
-                    row.name,
-                    row.status,
-                    *(str(sum(v.status == status for v in row.verdicts)) for status in statuses),
-                    listed(dict.fromkeys(verdict.source for verdict in row.verdicts)),
-                ]
-                for row in result.results
-            ),
-        )
+    @_view.register
+    def _check(self, result: results.CheckResult) -> None:
+        lines = []
+        for row in result.results:
+            tally = Counter[str](verdict.status for verdict in row.verdicts)
+            counts = [str(tally[status]) for status in ("supported", "unsupported", "unknown")]
+            sources = listed(dict.fromkeys(verdict.source for verdict in row.verdicts))
+            lines.append([row.name, row.status, *counts, sources])
+        self._table(["Row", "Status", "Supported", "Refused", "Unknown", "According to"], lines)
         self._remarks(result.notes, result.results)
 
-    def backends(self, result: BackendList) -> None:
+    @_view.register
+    def _backends(self, result: results.BackendList) -> None:
         for status in result.backends:
-            state = "usable" if status.usable else "NOT USABLE"
-            self._labelled(
-                f"{status.name} ({state})", status.summary, "green" if status.usable else "red"
-            )
+            state, colour = ("usable", "green") if status.usable else ("NOT USABLE", "red")
+            self._labelled(f"{status.name} ({state})", status.summary, colour)
             versions = ", ".join(f"{tool} {version}" for tool, version in status.versions.items())
             self._labelled("  ", status.problem or versions, separator="")
             alike: dict[str, list[str]] = {}
@@ -124,47 +118,44 @@ class Terminal:
                 alike.setdefault(description, []).append(name + default)
             for description, names in alike.items():
                 self._labelled("    ", f"{', '.join(names)}: {description}", separator="")
-            self.say()
+            self._say()
 
         for status in result.extensions:
             label = f"{status.name} (extension{'' if status.usable else ', NOT USABLE'})"
             self._labelled(label, status.problem or status.summary, "" if status.usable else "red")
 
-    def conformance(self, result: Conformance) -> None:
+    @_view.register
+    def _conformance(self, result: results.Conformance) -> None:
         tallies: dict[str, Counter[str]] = defaultdict(Counter)
         for outcome in result.results:
             tallies[outcome.check][outcome.status] += 1
-        lines = (
-            [check, ", ".join(f"{n} {s}" for s, n in t.items())] for check, t in tallies.items()
-        )
+        lines = [[check, ", ".join(f"{t[s]} {s}" for s in t)] for check, t in tallies.items()]
         self._table(["Check", result.backend], lines)
         for outcome in result.results:
             if outcome.status != "pass":
                 label = " ".join(filter(None, [outcome.status, outcome.check, outcome.subject]))
-                self._labelled(
-                    label, outcome.detail, "red" if outcome.status == "fail" else "yellow"
-                )
+                colour = "red" if outcome.status == "fail" else "yellow"
+                self._labelled(label, outcome.detail, colour)
 
-    def inspection(self, result: Inspection) -> None:
-        self.say(result.format + (f" for {result.target}" if result.target else ""))
+    @_view.register
+    def _inspection(self, result: results.Inspection) -> None:
+        self._say(result.format + (f" for {result.target}" if result.target else ""))
         for kind, specs in (("input", result.inputs), ("output", result.outputs)):
             for spec in specs:
-                grid = result.encodings.get(spec.name)
-                scaled = (
-                    f", scale {grid.scale[0]:.6g}, zero point {grid.zero_point[0]}" if grid else ""
-                )
-                self._labelled(kind, f"{spec.name}  {spec}{scaled}")
+                text = f"{spec.name}  {spec}"
+                if encoding := result.encodings.get(spec.name):
+                    text += f", scale {encoding.scale[0]:.6g}, zero point {encoding.zero_point[0]}"
+                self._labelled(kind, text)
         for title, count in (("parameters", result.parameters), ("MACs", result.macs)):
             if count is not None:
                 self._labelled(title, f"{count:,}")
         if result.operators:
-            self._labelled(
-                "operators", ", ".join(f"{op} {n}" for op, n in result.operators.items())
-            )
+            self._labelled("operators", _plain(result.operators))
         for title, detail in result.details.items():
             self._labelled(title, _plain(detail))
 
-    def run(self, result: RunResult) -> None:
+    @_view.register
+    def _run(self, result: results.RunResult) -> None:
         where = result.executed_on.replace("_", " ")
         self._labelled("Model", str(result.bundle))
         self._labelled(f"Ran {counted(result.samples, 'sample')} on {where}", result.executor)
@@ -173,7 +164,8 @@ class Terminal:
         for warning in result.warnings:
             self._labelled("warning", warning, "yellow")
 
-    def benchmark(self, result: Benchmark) -> None:
+    @_view.register
+    def _benchmark(self, result: results.Benchmark) -> None:
         self._labelled("Model", str(result.bundle))
         self._labelled(f"On {result.executed_on.replace('_', ' ')}", result.executor)
         if result.cold_load_ms is not None and result.cached_load_ms is not None:
@@ -189,7 +181,7 @@ class Terminal:
         for warning in result.warnings:
             self._labelled("warning", warning, "yellow")
 
-    def _comparison(self, rows: Sequence[ComparedRow]) -> None:
+    def _comparison(self, rows: Sequence[results.ComparedRow]) -> None:
         lines = ([title, *cells] for title, cells in facts.comparison_lines(rows))
         self._table(["", *(row.name for row in rows)], lines)
 
@@ -199,11 +191,11 @@ class Terminal:
             table.add_column(heading, overflow="fold")
         for line in lines:
             table.add_row(*line)
-        self.say()
+        self._say()
         self._console.print(table)
-        self.say()
+        self._say()
 
-    def _remarks(self, notes: Sequence[str], rows: Sequence[Outcome]) -> None:
+    def _remarks(self, notes: Sequence[str], rows: Sequence[results.Outcome]) -> None:
         for note in notes:
             self._labelled("Note", note)
         for warning in dict.fromkeys(warning for row in rows for warning in row.warnings):
@@ -214,21 +206,15 @@ class Terminal:
                 self._labelled(row.name, facts.failure(row), "red")
 
     def _labelled(self, label: str, text: str, style: str = "", separator: str = ": ") -> None:
-        """Text that wraps under itself. Paths stay whole, so that they can be copied."""
+        """Print text that wraps under its label. Paths stay whole, so that they can be copied."""
         lead = label + separator
         indent = " " * min(len(lead), 16 if not separator else 4)
-        lines = [
-            wrapped
-            for position, line in enumerate(text.split("\n"))
-            for wrapped in textwrap.wrap(
-                line or " ",
-                self._console.width,
-                initial_indent=indent if position else lead,
-                subsequent_indent=indent,
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-        ]
+        wrapper = textwrap.TextWrapper(self._console.width, lead, indent)
+        wrapper.break_long_words = wrapper.break_on_hyphens = False
+        lines = []
+        for line in text.split("\n"):
+            lines += wrapper.wrap(line or " ")
+            wrapper.initial_indent = indent
         shown = Text("\n".join(lines) or lead)
         shown.stylize(f"bold {style}", 0, len(label))
         self._console.print(shown, soft_wrap=True)
@@ -236,11 +222,9 @@ class Terminal:
 
 def _plain(detail: object) -> str:
     if isinstance(detail, dict):
-        return ", ".join(
-            f"{key} {_plain(value)}" for key, value in detail.items() if value or value == 0
-        )
+        shown = {key: value for key, value in detail.items() if value or value == 0}
+        return ", ".join(f"{key} {_plain(value)}" for key, value in shown.items())
     if isinstance(detail, list | tuple):
-        return ("; " if any(isinstance(item, dict) for item in detail) else ", ").join(
-            map(_plain, detail)
-        )
+        separator = "; " if any(isinstance(item, dict) for item in detail) else ", "
+        return separator.join(map(_plain, detail))
     return str(detail)

@@ -1,4 +1,4 @@
-"""Per-layer times in Chrome's trace format, for chrome://tracing or Perfetto."""
+"""This module writes per-layer times in Chrome's trace format, which Perfetto opens too."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from npucore.contracts.artifacts import Latency, LayerTime
 
 
 def chrome_trace(row: str, layers: Sequence[LayerTime], latency: Latency) -> str:
-    """Profilers give durations only, so layers are laid end to end.
+    """Return the trace as JSON. Profilers give only durations, so layers are laid end to end.
 
     Cycles do not convert to time. They are drawn as shares of the measured latency.
     """

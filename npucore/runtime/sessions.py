@@ -41,9 +41,7 @@ class CheckedSession:
         """Return the outputs of each sample, or raise BackendError if they do not fit."""
         results = self._session.run(samples)
         if len(results) != len(samples):
-            raise BackendError(
-                f"the backend gave {len(results)} results for {len(samples)} samples."
-            )
+            raise BackendError(f"the backend gave {len(results)} results, not {len(samples)}.")
         return [checked_outputs(outputs, self._outputs) for outputs in results]
 
     @property
@@ -86,9 +84,7 @@ def checked_outputs(outputs: Sample, specs: Sequence[TensorSpec]) -> Sample:
     """Return the outputs in the order of `specs`. Raise BackendError if one does not fit."""
     for spec in specs:
         if spec.name not in outputs:
-            raise BackendError(
-                f'the backend gave no output "{spec.name}", only: {listed(outputs)}.'
-            )
+            raise BackendError(f'the backend gave no output "{spec.name}", only {listed(outputs)}.')
         array = outputs[spec.name]
         if not spec.fits(array):
             raise BackendError(

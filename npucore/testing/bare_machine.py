@@ -1,4 +1,4 @@
-"""Makes this process look like a machine with npucore and a plugin, and no vendor's software."""
+"""This module makes a process look like a machine that has none of a vendor's software."""
 
 import os
 import re
@@ -12,9 +12,9 @@ _KEPT_VARIABLES = re.compile(r"NPUCORE_.*|ORT_.*|PYTHON.*|HOME|USERPROFILE|SYSTE
 
 
 def hide_vendors(backend: str) -> None:
-    """For good: nothing but the one check may run in the process afterwards."""
-    (entry, *_), kept = entry_points(group=BACKENDS, name=backend), _needed_by("npucore")
-    kept.add(_canonical(entry.dist.name if entry.dist else ""))
+    """Hide all packages but npucore's and the plugin, and clear the environment, for good."""
+    entry, *_ = entry_points(group=BACKENDS, name=backend)
+    kept = _needed_by("npucore") | {_canonical(entry.dist.name if entry.dist else "")}
     for module, owners in packages_distributions().items():
         if kept.isdisjoint(map(_canonical, owners)) and module != entry.module.partition(".")[0]:
             sys.modules.setdefault(module, None)  # type: ignore[arg-type]
@@ -24,9 +24,11 @@ def hide_vendors(backend: str) -> None:
 
 
 def _needed_by(distribution: str) -> set[str]:
-    found, waiting = set[str](), [distribution]
+    found: set[str] = set()
+    waiting = [distribution]
     while waiting:
-        if (name := _canonical(waiting.pop())) not in found:
+        name = _canonical(waiting.pop())
+        if name not in found:
             found.add(name)
             with suppress(PackageNotFoundError):
                 lines = (line for line in requires(name) or () if "extra ==" not in line)

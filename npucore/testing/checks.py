@@ -1,4 +1,4 @@
-"""What a backend must keep to. Each check raises VerdictError unless it passes."""
+"""This module holds the kit's checks. Each raises CheckError unless the backend passes it."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from npucore.contracts.stages import Profiler
 from npucore.contracts.tensors import Sample
 from npucore.graph.sessions import cpu_session, infer
 from npucore.host.bundles import read_bundle
-from npucore.testing.rig import Rig, VerdictError, copied
+from npucore.testing.rig import CheckError, Rig, copied
 
 _RUNS = 8
 
@@ -25,103 +25,114 @@ def _same(one: Sample, other: Sample) -> bool:
 
 
 def sample_order(rig: Rig) -> None:
+    """Check that several samples in one call give their results in order."""
     with rig.open() as session:
         alone = [copied(session.run([copied(sample)])[0]) for sample in rig.samples[:3]]
         together = session.run([copied(sample) for sample in rig.samples[:3]])
     if len(together) != 3 or not all(map(_same, alone, together)):
-        raise VerdictError("three samples in one call do not give their three results in order.")
+        raise CheckError("three samples in one call do not give their three results in order.")
 
 
 def inputs_unchanged(rig: Rig) -> None:
+    """Check that a session does not write into its inputs."""
+    given = copied(rig.samples[0])
     with rig.open() as session:
-        session.run([given := copied(rig.samples[0])])
+        session.run([given])
     if not _same(rig.samples[0], given):
-        raise VerdictError("the session wrote into its input. Copy it first.")
+        raise CheckError("the session wrote into its input. Copy it first.")
 
 
 def outputs_not_aliased(rig: Rig) -> None:
+    """Check that an output is no view of an input, or of a buffer that is reused."""
+    given = copied(rig.samples[0])
     with rig.open() as session:
-        first = session.run([given := copied(rig.samples[0])])[0]
+        first = session.run([given])[0]
         kept = copied(first)
         session.run([copied(rig.samples[1])])
         is_shared = any(np.shares_memory(a, b) for a in first.values() for b in given.values())
         if is_shared or not _same(kept, first):
-            raise VerdictError("an output is a view of an input or of a reused buffer. Copy it.")
+            raise CheckError("an output is a view of an input or of a reused buffer. Copy it.")
 
 
 def moved_bundle(rig: Rig) -> None:
-    bundle, elsewhere = rig.build(), Path("moved é/bundle").absolute()
+    """Check that a bundle still runs after it has moved to another folder."""
+    bundle = rig.build()
+    elsewhere = Path("moved é/bundle").absolute()
     details = json.dumps(bundle.manifest.compiled.details, ensure_ascii=False)
     for text in re.findall(r'"((?:/|[A-Za-z]:\\\\)[^"]+)"', details):
         if Path(json.loads(f'"{text}"')).exists():
-            raise VerdictError(f"the manifest points outside the bundle, at {text}.")
+            raise CheckError(f"the manifest points outside the bundle, at {text}.")
     shutil.copytree(bundle.path, elsewhere)
     shutil.rmtree(bundle.path)
     rig.require_accurate(read_bundle(elsewhere))
 
 
 def executed_on(rig: Rig) -> None:
-    bundle, declared = rig.build(), rig.row.plugins.backend.executes_on
+    """Check that a session runs where it was asked to, and says so truthfully."""
+    bundle = rig.build()
+    declared = rig.row.plugins.backend.executes_on
     for named in (None, *declared):
         row = replace(rig.row, execute_on=named)
         try:
             row.plugins.backend.validate(row.for_plugins)
             with replace(rig, row=row).open(bundle) as session:
-                said, result = session.describe(), session.run([copied(rig.samples[0])])[0]
+                said = session.describe()
+                result = session.run([copied(rig.samples[0])])[0]
         except (InputError, UnavailableError):
             if named is None:
                 raise
             continue
         if said.executed_on not in ([named] if named else declared):
             wanted = f"was asked for {named}" if named else f"declares {', '.join(declared)}"
-            raise VerdictError(f"it says {said.executed_on}, but {wanted}.")
+            raise CheckError(f"it says {said.executed_on}, but {wanted}.")
         if said.processor != bundle.manifest.compiled.processor:
-            raise VerdictError(f"it runs on the {said.processor}, but was compiled for another.")
+            raise CheckError(f"it runs on the {said.processor}, but was compiled for another.")
         claims_chip = said.processor != "cpu" and said.is_real
         is_float = not rig.row.recipe.has_integers
         if claims_chip and is_float and bundle.manifest.simulation:
             path = bundle.path / bundle.manifest.simulation
             on_cpu = (infer(cpu_session(path, optimise=o), rig.samples[0]) for o in (False, True))
             if any(_same(outputs, result) for outputs in on_cpu):
-                raise VerdictError(f"it claims the {said.processor}, but every bit is this CPU's.")
+                raise CheckError(f"it claims the {said.processor}, but equals this CPU exactly.")
 
 
 def latency(rig: Rig) -> None:
+    """Check that an estimate names its chip, and that measured times fit the wall time."""
     bundle = rig.build()
-    if (estimate := bundle.manifest.estimate) and not (
-        estimate.p50_ms > 0 and estimate.estimated_for
-    ):
-        raise VerdictError("an estimate must be positive, and name its chip in estimated_for.")
+    estimate = bundle.manifest.estimate
+    if estimate and not (estimate.p50_ms > 0 and estimate.estimated_for):
+        raise CheckError("an estimate must be positive, and name its chip in estimated_for.")
     with rig.open(bundle) as session:
         if not session.describe().is_real:
             return
         start = time.perf_counter()
         if isinstance(session, Profiler):
             measured = session.profile(rig.samples[0], 0, _RUNS).latency
-            times, is_real = [measured.p50_ms / 2] * _RUNS, measured.source == "measured"
+            times = [measured.p50_ms / 2] * _RUNS  # Half of the runs take the median or longer.
+            is_real = measured.source == "measured"
         else:
             times = list(session.time(rig.samples[0], _RUNS))
             is_real = len(times) == _RUNS and len(set(times)) > 1
         wall = 1000 * (time.perf_counter() - start)
     if not is_real or min(times) <= 0 or sum(times) > wall:
-        raise VerdictError(f"{_RUNS} runs in {wall:.3g} ms cannot have taken {times[:3]} ms each.")
+        raise CheckError(f"{_RUNS} runs in {wall:.3g} ms cannot have taken {times[:3]} ms each.")
 
 
 def truthful_check(rig: Rig) -> None:
-    """What it calls supported must build and run. Without a verdict, it may fail."""
+    """Check that a model whose nodes are all called supported builds and runs."""
     verdicts = rig.review().verdicts
     if missing := rig.project.model.nodes.keys() - {verdict.node for verdict in verdicts}:
-        raise VerdictError(f"it gives no verdict on {min(missing)}.")
+        raise CheckError(f"it gives no verdict on {min(missing)}.")
     if any(verdict.status == "unsupported" and not verdict.reason for verdict in verdicts):
-        raise VerdictError("it refuses a node without a reason.")
+        raise CheckError("it refuses a node without a reason.")
     try:
         with rig.open() as session:
             session.run([copied(rig.samples[0])])
-    except (VerdictError, UnavailableError):
+    except (CheckError, UnavailableError):
         raise
     except Exception as error:
         if isinstance(error, RowError) and error.is_unavailable:
             raise
         if all(verdict.status == "supported" for verdict in verdicts):
-            raise VerdictError(f"it is called supported, but then: {error}") from error
-        raise VerdictError(str(error), "unsupported") from error
+            raise CheckError(f"it is called supported, but then: {error}") from error
+        raise CheckError(str(error), "unsupported") from error

@@ -32,6 +32,7 @@ CHECKS = (
     "accuracy",
 )
 _ONLY_IF_NAMED = ("onnx_cases",)
+# The server is named as text, since importing it would load ONNX in this process too.
 _SERVER = "npucore.testing.server:KitServer"
 _TIMEOUT_S = 300
 
@@ -71,9 +72,8 @@ def _first_valid_row(
     errors = []
     for precision in (Precision.W8A8, *reversed(Precision)):
         try:
-            return make_row(
-                plugins, target=target, options=options, recipe=Recipe(precision=precision)
-            )
+            recipe = Recipe(precision=precision)
+            return make_row(plugins, target=target, options=options, recipe=recipe)
         except InputError as error:
             errors.append(error)
     raise errors[0]
@@ -99,11 +99,11 @@ class _CheckRunner:
             try:
                 reply = worker.call("run", check=check, subject=subject)
             except BackendError as error:
-                reply = {"status": "fail", "detail": str(error)}
+                reply = {"check": check, "subject": subject, "status": "fail", "detail": str(error)}
             if needs_own_worker or not worker.is_idle:
                 self.close()
             if reply is not None:
-                yield CheckOutcome(check=check, subject=subject, **reply)
+                yield CheckOutcome.model_validate(reply)
 
     def close(self) -> None:
         self._cleanup.close()

@@ -1,5 +1,6 @@
-"""ONNX's own operator tests, as models that an NPU could be given."""
+"""This module turns ONNX's of_operator operator tests into models that an NPU could be given."""
 
+import copy
 import warnings
 from collections import defaultdict
 from functools import cache
@@ -21,37 +22,34 @@ _ALL_ARE_DATA = """
 
 @cache
 def cases() -> dict[str, Any]:
-    """The first few of each operator that have ordinary types, by "Operator case"."""
+    """Return the first few cases of each operator that have ordinary types, by "Operator case"."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         collected = collect_testcases(None)
     found = defaultdict(list)
-    for case in sorted(collected, key=lambda own: (len(own.name), own.name)):
+    for case in sorted(collected, key=lambda case: (len(case.name), case.name)):
         if case.model and case.data_sets and len(case.model.graph.node) == 1:
-            node, (inputs, outputs) = case.model.graph.node[0], case.data_sets[0]
-            arrays = [*inputs, *outputs]
-            is_plain = all(
-                isinstance(a, np.ndarray | np.generic) and a.dtype.name in _TYPES for a in arrays
-            )
-            is_fixed = (
-                not node.op_type.startswith(("Random", "Bernoulli")) and "expanded" not in case.name
-            )
-            if is_plain and inputs and is_fixed and not node.domain:
+            node = case.model.graph.node[0]
+            inputs, outputs = case.data_sets[0]
+            is_plain = all(str(getattr(a, "dtype", "")) in _TYPES for a in (*inputs, *outputs))
+            is_random = node.op_type.startswith(("Random", "Bernoulli"))
+            if is_plain and inputs and not (is_random or node.domain or "expanded" in case.name):
                 found[node.op_type].append(case)
     return {
         f"{operator} {case.name}": case
-        for operator, own in sorted(found.items())
-        for case in own[:_PER_OPERATOR]
+        for operator, of_operator in sorted(found.items())
+        for case in of_operator[:_PER_OPERATOR]
     }
 
 
 def specimen_of(subject: str) -> Specimen:
-    """Weights, shapes and axes become constants, as they are in a real model."""
-    case, model = cases()[subject], onnx.ModelProto()
-    model.CopyFrom(case.model)
-    graph, sample = model.graph, {}
+    """Return a case as a model whose weights, shapes and axes are constants, as in a real one."""
+    case = cases()[subject]
+    model = copy.deepcopy(case.model)
+    graph = model.graph
+    sample = {}
     are_data = graph.node[0].op_type in _ALL_ARE_DATA.split()
     for at, (value, array) in enumerate(zip(list(graph.input), case.data_sets[0][0], strict=True)):
         if at == 0 or are_data:

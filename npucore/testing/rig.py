@@ -32,7 +32,7 @@ from npucore.runtime.workers.server import StageServer
 _LEAST_DB = {"fp32": 45, "fp16": 45, "w8a16": 30, "w8a8": 25, "w4a16": 10, "w4a8": 10}
 
 
-class VerdictError(Exception):
+class CheckError(Exception):
     """This error ends a check with a status other than a pass."""
 
     def __init__(
@@ -86,10 +86,10 @@ class Rig:
         return Builder(self.project, self.row).check().review
 
     def build(self) -> Bundle:
-        """Return the bundle. Raise VerdictError if the backend refuses a node."""
+        """Return the bundle. Raise CheckError if the backend refuses a node."""
         refused = self.review().refused
         if refused:
-            raise VerdictError(refused[0].reason, "unsupported")
+            raise CheckError(refused[0].reason, "unsupported")
         return Builder(self.project, self.row).build().bundle
 
     def open(self, bundle: Bundle | None = None) -> closing[Session]:
@@ -97,7 +97,7 @@ class Rig:
         return closing(open_unchecked(self.row.runtime(), bundle or self.build()))
 
     def require_accurate(self, bundle: Bundle | None = None, count: int = 3) -> None:
-        """Raise VerdictError unless the outputs are close to float, and no node fell back."""
+        """Raise CheckError unless the outputs are close to float, and no node fell back."""
         bundle = bundle or self.build()
         samples = self.samples[:count]
         with self.open(bundle) as session:
@@ -109,15 +109,13 @@ class Rig:
         for name in actual[0]:
             for wanted, got in zip(expected, actual, strict=True):
                 if wanted[name].shape != got[name].shape:
-                    raise VerdictError(f'output "{name}" has the shape {got[name].shape}.')
+                    raise CheckError(f'output "{name}" has the shape {got[name].shape}.')
             decibels = worst_sqnr_db([{name: wanted[name]} for wanted in expected], actual)
             if decibels < least:
-                raise VerdictError(f'output "{name}" has {decibels:.1f} dB, and needs {least}.')
+                raise CheckError(f'output "{name}" has {decibels:.1f} dB, and needs {least}.')
         compiled = bundle.manifest.compiled
         if compiled.processor != "cpu" and compiled.placement and compiled.placement.cpu_nodes:
-            raise VerdictError(
-                f"{compiled.placement.cpu_nodes} of its nodes ran on the CPU.", "fell_back"
-            )
+            raise CheckError(f"{compiled.placement.cpu_nodes} nodes ran on the CPU.", "fell_back")
 
 
 def copied(sample: Sample) -> Sample:
@@ -126,7 +124,7 @@ def copied(sample: Sample) -> Sample:
 
 
 @contextmanager
-def rigged(
+def open_rig(
     row: Mapping[str, Any], precision: str, model: onnx.ModelProto, samples: list[Sample]
 ) -> Iterator[Rig]:
     """Yield a rig with a cache of its own. If there are several samples, they also calibrate."""

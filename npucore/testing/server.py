@@ -1,14 +1,16 @@
-"""What the kit's worker runs."""
+"""This module runs the kit's checks, inside the kit's worker."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any
 
 from npucore.config.rows.failures import RowError
 from npucore.contracts.errors import InputError, UnavailableError
+from npucore.contracts.results import CheckOutcome
 from npucore.testing import checks, onnx_cases, specimens
 from npucore.testing.bare_machine import hide_vendors
-from npucore.testing.rig import Rig, VerdictError, rigged
+from npucore.testing.rig import CheckError, Rig, open_rig
 
 _ON_THE_DEEP_MODEL: Mapping[str, Callable[[Rig], None]] = {
     "sample_order": checks.sample_order,
@@ -21,37 +23,45 @@ _ON_THE_DEEP_MODEL: Mapping[str, Callable[[Rig], None]] = {
 
 
 class KitServer:
+    """A KitServer runs one check at a time on one row. Call `start` first."""
+
     def start(self, row: dict[str, Any], precisions: list[str]) -> None:
-        """`precisions` are the backend's, the finest first."""
-        self._row, self._precisions = row, precisions
+        """Remember the row, and the backend's precisions with the finest first."""
+        self._row = row
+        self._precisions = precisions
 
     def subjects(self, check: str) -> list[str]:
+        """Return the operators or cases that a check is run on, or one empty name."""
         if check == "accuracy":
-            return [f"{name} {own}" for own in self._precisions for name in specimens.OPERATORS]
+            return [
+                f"{name} {precision}"
+                for precision in self._precisions
+                for name in specimens.OPERATORS
+            ]
         if check == "truthful_check":
             return [*specimens.RARE_OPERATORS, "Conv", "Softmax"]
         return list(onnx_cases.cases()) if check == "onnx_cases" else [""]
 
-    def run(self, check: str, subject: str) -> dict[str, str] | None:
-        """None if the subject says nothing about the backend."""
+    def run(self, check: str, subject: str) -> CheckOutcome | None:
+        """Return the outcome, or None if the subject says nothing about the backend."""
+        outcome = partial(CheckOutcome, check=check, subject=subject)
         try:
-            if check == "onnx_cases" and not self._onnx_case(subject):
-                return None
             if check != "onnx_cases":
                 self._check(check, subject)
-        except VerdictError as verdict:
-            return {"status": verdict.status, "detail": str(verdict)}
+            elif not self._onnx_case(subject):
+                return None
+        except CheckError as error:
+            return outcome(status=error.status, detail=str(error))
         except Exception as error:
-            return {
-                "status": "unavailable" if _is_unavailable(error) else "fail",
-                "detail": str(error),
-            }
-        return {"status": "pass"}
+            if _is_unavailable(error):
+                return outcome(status="unavailable", detail=str(error))
+            return outcome(status="fail", detail=str(error))
+        return outcome(status="pass")
 
     def _rig(
         self, specimen: specimens.Specimen, precision: str = ""
     ) -> AbstractContextManager[Rig]:
-        return rigged(self._row, precision or self._precisions[0], *specimen)
+        return open_rig(self._row, precision or self._precisions[0], *specimen)
 
     def _check(self, check: str, subject: str) -> None:
         if check == "missing_sdk":
@@ -71,21 +81,22 @@ class KitServer:
                 rig.require_accurate()
 
     def _without_sdk(self) -> None:
-        """It may work all the same, but may fail only by saying that it is unavailable."""
+        """Check that without its SDK, a backend either works or raises UnavailableError."""
         hide_vendors(self._row["backend"])
         try:
             with self._rig(specimens.deep()) as rig, rig.open():
                 pass
-        except VerdictError:
+        except CheckError:
             raise
         except Exception as error:
             if not _is_unavailable(error) or len(str(error).split()) < 4:
-                raise VerdictError(
+                raise CheckError(
                     f"without its SDK it says: {error} Raise UnavailableError from toolchain(), "
                     "with what to install."
                 ) from error
 
     def _onnx_case(self, subject: str) -> bool:
+        """Check one of ONNX's cases, and return False if it cannot be used."""
         with ExitStack() as stack:
             try:
                 rig = stack.enter_context(self._rig(onnx_cases.specimen_of(subject)))
@@ -98,6 +109,6 @@ class KitServer:
 
 
 def _is_unavailable(error: Exception) -> bool:
-    return isinstance(error, UnavailableError) or (
-        isinstance(error, RowError) and error.is_unavailable
-    )
+    if isinstance(error, RowError):
+        return error.is_unavailable
+    return isinstance(error, UnavailableError)

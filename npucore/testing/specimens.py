@@ -1,4 +1,4 @@
-"""The kit's small models, each with seeded samples."""
+"""This module makes the kit's small models, each with seeded samples."""
 
 from typing import TypeAlias
 
@@ -52,10 +52,13 @@ _CONSTANTS: dict[str, tuple[int, ...] | Array] = {
 
 
 def specimen(text: str) -> Specimen:
+    """Return the model that ONNX's text syntax describes, with its constants and 16 samples."""
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 17]> kit {text}')
-    random, read = np.random.default_rng(0), {n for node in model.graph.node for n in node.input}
+    random = np.random.default_rng(0)
+    read = {name for node in model.graph.node for name in node.input}
     for name in sorted(read & _CONSTANTS.keys()):
-        if isinstance(content := _CONSTANTS[name], tuple):
+        content = _CONSTANTS[name]
+        if isinstance(content, tuple):
             content = random.normal(0, 0.3, content).astype(np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(content, name))
 
@@ -69,12 +72,13 @@ def specimen(text: str) -> Specimen:
 
 
 def of_operator(name: str) -> Specimen:
+    """Return a model of one node, from `OPERATORS` or `RARE_OPERATORS`."""
     call = (OPERATORS | RARE_OPERATORS)[name]
     return specimen(f"(float[1,4,8,8] x) => (float[] y) {{ [node] y = {call} }}")
 
 
 def awkward() -> Specimen:
-    """Names that tools rewrite or sort, equal shapes, and a cube that fits any layout."""
+    """Return a model with names that tools rewrite or sort, and shapes that fit any layout."""
     return specimen(
         """(float[1,3,3,3] "z:0", float[1,3,3,3] "/a", float[1,4,5,6] "b c")
             => (float[1,3,3,3] "out:z", float[1,3,3,3] "out/a", float[1,4,5,6] "758") {
@@ -84,6 +88,7 @@ def awkward() -> Specimen:
 
 
 def typed() -> Specimen:
+    """Return a model whose inputs and output are int64 and float16."""
     return specimen(
         """(int64[1,3] ids, float16[1,3,8] x) => (float16[1,3,8] y) {
             rows = Gather (table, ids) wide = Cast <to = 1> (x) sum = Add (rows, wide)
@@ -92,7 +97,7 @@ def typed() -> Specimen:
 
 
 def deep() -> Specimen:
-    """Enough float arithmetic that no two implementations agree in every bit."""
+    """Return a model with enough arithmetic that no two implementations agree in every bit."""
     return specimen(
         """(float[1,4,8,8] x) => (float[1,4,8,8] y) {
             a = Conv <pads = [1,1,1,1]> (x, kernel, bias) b = Sigmoid (a)

@@ -1,53 +1,53 @@
-"""The geometry of the page's charts, as percentages of the plot's width."""
+"""This module lays out the bar charts of the comparison page."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from npucore.contracts.artifacts import Latency
 from npucore.contracts.results import ComparedRow, Report
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.report import facts
+from npucore.report.html.plots import Axis
 
 
 @dataclass(frozen=True)
 class Mark:
-    """A bar from zero, or a point with an interval if `interval` is set."""
+    """A Mark is a bar from zero, or a point with an interval if `interval` is set."""
 
     row: str
     value: float
     text: str
     source: str
     is_real: bool
-    """Solid if it was run or timed on real hardware; hatched if it was modelled."""
+    """The flag that real hardware gave the value. Other bars are drawn hatched."""
     interval: tuple[float, float] | None = None
     tick: float | None = None
 
 
+@dataclass(frozen=True)
 class Chart:
-    def __init__(self, title: str, caption: str, marks: Sequence[Mark], gate: float | None) -> None:
-        self.title, self.caption, self.marks, self.gate = title, caption, marks, gate
-        values = [0.0, gate or 0.0]
-        for mark in marks:
+    """A Chart shows one figure for each row, and the gate on that figure."""
+
+    title: str
+    caption: str
+    marks: Sequence[Mark]
+    gate: float | None
+    ceiling: float = math.inf
+    """The value from which a bar runs off the scale, since it would flatten the others."""
+
+    @cached_property
+    def axis(self) -> Axis:
+        """Return the axis that holds zero, the gate and every mark."""
+        values = [0.0, self.gate or 0.0]
+        for mark in self.marks:
             values += [mark.value, mark.tick or 0.0, *(mark.interval or ())]
-        # An exact row runs off the scale, which would otherwise flatten the others.
-        values = [
-            value for value in values if not title.startswith("SQNR") or value < SQNR_LIMIT_DB
-        ]
-        step = _round_step((max(values) - min(values)) or 1.0)
-        first, last = math.floor(min(values) / step), math.ceil(max(values) / step)
-        self.ticks = [index * step for index in range(first, max(last, first + 1) + 1)]
-
-    def at(self, value: float) -> float:
-        low, high = self.ticks[0], self.ticks[-1]
-        return round(100 * (min(max(value, low), high) - low) / (high - low), 2)
-
-
-def _round_step(span: float) -> float:
-    power = 10.0 ** math.floor(math.log10(span / 5))
-    return next(step * power for step in (1, 2, 5, 10) if span / (step * power) <= 5.001)
+        return Axis.around(value for value in values if value < self.ceiling)
 
 
 def charts_of(report: Report) -> list[Chart]:
+    """Return the charts for which some row has a figure."""
     rows = [row for row in report.results if row.status == "ok"]
     gates = {gate.gate: gate.limit for row in rows for gate in row.gates}
     metric = next((name for row in rows for name in row.drops), "top1")
@@ -57,6 +57,7 @@ def charts_of(report: Report) -> list[Chart]:
             "Closeness to the float model; higher is better. The tick is the worst slice.",
             [_fidelity(row) for row in rows if "sqnr_db" in row.metrics],
             gates.get("min_sqnr_db"),
+            ceiling=SQNR_LIMIT_DB,
         ),
         Chart(
             f"{facts.metric_title(metric)} drop, points",
@@ -69,7 +70,7 @@ def charts_of(report: Report) -> list[Chart]:
         Chart(
             "Latency, ms",
             "Hatched bars are not measurements. Compare only bars with the same source.",
-            [mark for row in rows if (mark := _latency(row))],
+            [_latency(row, row.latency) for row in rows if row.latency],
             gates.get("max_latency_ms"),
         ),
         Chart(
@@ -97,9 +98,7 @@ def _drop(row: ComparedRow, metric: str) -> Mark:
     return Mark(row.name, drop.drop, f"{drop.drop:.1f}", *_provenance(row), interval=interval)
 
 
-def _latency(row: ComparedRow) -> Mark | None:
-    if (latency := row.latency) is None:
-        return None
+def _latency(row: ComparedRow, latency: Latency) -> Mark:
     is_measured = latency.source == "measured"
     source = facts.latency_source(latency) + (f" on {facts.ran_on(row)}" if is_measured else "")
     return Mark(row.name, latency.p50_ms, facts.milliseconds(latency.p50_ms), source, is_measured)

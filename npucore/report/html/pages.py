@@ -1,4 +1,4 @@
-"""Each result as one page that needs no script, no network and no other file."""
+"""This module renders each result as one page that needs no script, network or other file."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,33 +13,30 @@ from npucore.report.html import plots
 from npucore.report.html.charts import charts_of
 from npucore.report.templates import template
 
-_FOLDER = Path(__file__).parent
-
 
 def render_page(report: Report) -> str:
-    return template(_FOLDER, "report.html.j2").render(
-        report=report,
-        facts=facts,
-        lines=facts.comparison_lines(report.results),
-        charts=charts_of(report),
-    )
+    """Return the page of `compare`."""
+    lines = facts.comparison_lines(report.results)
+    return _render("report", report=report, lines=lines, charts=charts_of(report))
 
 
 def render_models(report: ModelsReport, pictures: Mapping[str, str]) -> str:
-    return template(_FOLDER, "models.html.j2").render(
-        report=report,
-        facts=facts,
-        pictures=pictures,
-        headings=["", *(row.name for row in report.results)],
-        lines=[[title, *cells] for title, cells in facts.comparison_lines(report.results)],
-    )
+    """Return the page of `compare_models`. `pictures` are data URIs by title."""
+    headings = ["", *(row.name for row in report.results)]
+    lines = [[title, *cells] for title, cells in facts.comparison_lines(report.results)]
+    return _render("models", report=report, pictures=pictures, headings=headings, lines=lines)
 
 
 def render_diagnosis(diagnosis: Diagnosis) -> str:
-    page = template(_FOLDER, "diagnosis.html.j2")
-    return page.render(diagnosis=diagnosis, facts=facts, findings=findings, plots=plots)
+    """Return the page of `diagnose`."""
+    return _render("diagnosis", diagnosis=diagnosis)
 
 
 def render_tuning(tuning: Tuning, gates: Mapping[str, Any]) -> str:
-    page = template(_FOLDER, "tuning.html.j2")
-    return page.render(tuning=tuning, gates=gates, facts=facts, findings=findings, plots=plots)
+    """Return the page of `tune`."""
+    return _render("tuning", tuning=tuning, gates=gates)
+
+
+def _render(page: str, **values: object) -> str:
+    helpers = {"facts": facts, "findings": findings, "plots": plots}
+    return template(Path(__file__).parent, f"{page}.html.j2").render(helpers | values)

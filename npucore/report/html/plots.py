@@ -1,4 +1,4 @@
-"""The geometry of the diagnosis's and the tuning's plots. Positions are percentages."""
+"""This module lays out axes, and the plots of `diagnose` and `tune`. Positions are percentages."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -13,13 +13,17 @@ from npucore.report import facts, findings
 
 @dataclass(frozen=True)
 class Axis:
+    """An Axis is a span of values with round ticks."""
+
     low: float
     high: float
     ticks: list[float]
 
     @classmethod
     def around(cls, values: Iterable[float]) -> "Axis":
-        low, *_, high = sorted([*values] * 2) or (0, 1)
+        """Return an axis with about five round steps that holds all the values."""
+        ordered = sorted(values) or [0, 1]
+        low, high = ordered[0], ordered[-1]
         rough = (high - low or abs(high) or 1) / 5
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * n for n in (1, 2, 5, 10) if power * n >= rough)
@@ -27,32 +31,34 @@ class Axis:
         return cls(first * step, last * step, [round(n * step, 9) for n in range(first, last + 1)])
 
     def at(self, value: float) -> float:
-        return round(
-            100 * (min(max(value, self.low), self.high) - self.low) / (self.high - self.low), 2
-        )
+        """Return a value's position in percent. A value beyond an end is drawn at that end."""
+        clipped = min(max(value, self.low), self.high)
+        return round(100 * (clipped - self.low) / (self.high - self.low), 2)
 
 
 def waterfall(row: DiagnosedRow) -> tuple[Axis, list[tuple[Any, float]]]:
-    """Each stage with the figure of the one before it. What is near exact runs off the axis."""
+    """Return the axis, and each stage with the SQNR before it. The highest run off the axis."""
     figures = [stage.sqnr_db for stage in row.stages]
     shown = [min(figure, min(figures) + 40) for figure in figures if figure < SQNR_LIMIT_DB]
-    return Axis.around([0, *(shown or [60])]), list(
-        zip(row.stages, [figures[0], *figures], strict=False)
-    )
+    steps = list(zip(row.stages, [figures[0], *figures], strict=False))
+    return Axis.around([0, *(shown or [60])]), steps
 
 
 def depth_axis(row: DiagnosedRow) -> Axis:
+    """Return the axis for the SQNR along the model's depth."""
     return Axis.around([0, *(min(point.sqnr_db, 100) for point in row.depth)])
 
 
 def bar_heights(histogram: Histogram) -> list[float]:
-    """Logarithmic, since the tails decide a range."""
+    """Return the heights on a logarithmic scale, since the rare values decide a range."""
     most = math.log1p(max(histogram.counts)) or 1
     return [round(100 * math.log1p(count) / most, 1) for count in histogram.counts]
 
 
 @dataclass(frozen=True)
 class Scatter:
+    """A Scatter plots the accuracy of each trial against one kind of cost."""
+
     cost_title: str
     metric: str
     gate: float | None
@@ -62,13 +68,15 @@ class Scatter:
 
 
 def scatters(row: TunedRow, gates: Mapping[str, Any]) -> list[Scatter]:
-    """All trials by our cost, and those that the backend priced by its own."""
+    """Return a plot of all trials by bit operations, and one of those with a latency estimate."""
     known = row.trials[0].metrics if row.trials else {}
     metric = next((m for m in known if gates.get(f"min_{m}") is not None), "sqnr_db")
-    gate, plots = gates.get(f"min_{metric}"), []
+    gate = gates.get(f"min_{metric}")
+    plots = []
     trials = [t for t in row.trials if t.metrics.get(metric, SQNR_LIMIT_DB) < SQNR_LIMIT_DB]
     costs = {"bit operations, relative": [(t, findings.relative_cost(t, row)) for t in trials]}
-    if len(priced := [(t, t.estimate) for t in trials if t.estimate]) > 1:
+    priced = [(trial, trial.estimate) for trial in trials if trial.estimate]
+    if len(priced) > 1:
         costs[f"ms, {facts.latency_source(priced[0][1])}"] = [(t, e.p50_ms) for t, e in priced]
     for title, pairs in costs.items():
         points = [(trial, cost, trial.metrics[metric]) for trial, cost in pairs]
