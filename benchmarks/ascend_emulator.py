@@ -1,4 +1,4 @@
-"""Times one inference of the Ascend emulator beside the float model on ONNX Runtime.
+"""This script times one inference of the Ascend emulator beside the float model on ONNX Runtime.
 
 Usage: python benchmarks/ascend_emulator.py CONFIG
 """

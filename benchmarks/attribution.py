@@ -1,4 +1,4 @@
-"""Times `diagnose`'s attribution beside AIMET's, and checks its ranking by brute force.
+"""This script times `diagnose`'s attribution beside AIMET's, and checks its ranking by brute force.
 
 Usage: python benchmarks/attribution.py CONFIG [PEERS_PYTHON]
 

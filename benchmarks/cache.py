@@ -1,4 +1,4 @@
-"""Times `npucore build` with an empty cache, and then again. Whole processes are timed.
+"""This script times `npucore build` with an empty cache, and then again. Whole processes are timed.
 
 Usage: python benchmarks/cache.py CONFIG
 """

@@ -1,4 +1,4 @@
-"""Times `npucore compare` on the HTP simulator with one worker and two, by Dask and by --jobs.
+"""This script times `compare` on the HTP simulator with one worker and two, by Dask and --jobs.
 
 Whole processes are timed, with the bundle already built. Leave the machine otherwise idle.
 

@@ -1,4 +1,4 @@
-"""One peer's W8A8 quantization, as its own documentation has it. Run in the peers' environment.
+"""This script runs one peer's W8A8 quantization as its manual has it, in the peers' environment.
 
 Usage: python benchmarks/peers.py PEER MODEL SAMPLES_FOLDER COUNT OUT.onnx
 """

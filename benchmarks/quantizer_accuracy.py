@@ -1,4 +1,4 @@
-"""Prints the output SQNR of our recipes and of the peers'. All run node by node on the CPU.
+"""This script prints the output SQNR of our recipes and the peers', run node by node on the CPU.
 
 Usage: python benchmarks/quantizer_accuracy.py CONFIG [PEERS_PYTHON]
 

@@ -1,4 +1,4 @@
-"""Measures the time and memory of a whole calibration, in turns with ONNX Runtime's.
+"""This script measures the time and memory of a whole calibration, in turns with ONNX Runtime's.
 
 Both start from the same ONNX file. Only npucore also decodes the images.
 

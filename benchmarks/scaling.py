@@ -1,4 +1,4 @@
-"""How time and memory grow with the samples, the nodes and the weights. Whole processes.
+"""This script measures how a process's time and memory grow with samples, nodes and weights.
 
 Usage: python benchmarks/scaling.py samples CONFIG | nodes | weights | loading
 """

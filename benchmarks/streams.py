@@ -1,4 +1,4 @@
-"""What the in-process API adds to a call, what streaming gains, and whether memory stays flat.
+"""This script measures the in-process API: its overhead, streaming's gain, and memory over time.
 
 Usage: python benchmarks/streams.py CONFIG    (whose evaluation data is images)
 """

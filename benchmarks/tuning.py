@@ -1,4 +1,4 @@
-"""Times `npucore tune` from plain W8A8 to a gate on HTP, with an empty cache.
+"""This script times `npucore tune` from plain W8A8 to a gate on HTP, with an empty cache.
 
 Usage: python benchmarks/tuning.py CONFIG GATE LIMIT    (such as: min_sqnr_db 27)
 """
@@ -15,8 +15,7 @@ def main(config: str, gate: str, limit: str) -> None:
     with contest(config, "") as run:
         plain = {"method": "minmax", "algorithms": []}
         cost = run.ours("tune", backends=["qnn"], quantization=plain, gates={gate: float(limit)})
-        Terminal().tuning(Tuning.read(run.folder / "out/tuning.json"))
-        print(cost)
+        Terminal().show(Tuning.read(run.folder / "out/tuning.json"), str(cost))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from ONNX's own operator tests, run through each backend.
+"""This script writes docs/operators.md from ONNX's own operator tests, run through each backend.
 
 Usage: python scripts/operator_table.py BACKEND...
 """

@@ -1,4 +1,4 @@
-"""Records each model's inputs in float, then shows what each deployed model costs the image."""
+"""This script records each model's inputs, and shows what each deployed model costs the image."""
 
 import argparse
 import sys
@@ -17,6 +17,7 @@ HELD_OUT = ["a bowl of lemons on a blue table", "a glass tower among clouds"]
 
 
 def main() -> int:
+    """Record, compare, and return the exit code."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path, help="the models and their backends")
     parser.add_argument("--steps", type=int, default=Request.steps)

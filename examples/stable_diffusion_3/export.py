@@ -1,4 +1,4 @@
-"""Exports a diffusers pipeline as four ONNX models, with the tensors of Qualcomm's binaries."""
+"""This script exports a diffusers pipeline as four ONNX models, shaped as Qualcomm's are."""
 
 import argparse
 from pathlib import Path
@@ -13,19 +13,23 @@ CLIP_TOKENS, T5_TOKENS = 77, 83
 
 
 class Part(torch.nn.Module):
+    """A Part wraps one module of the pipeline for export."""
+
     def __init__(self, inner: Any) -> None:
         super().__init__()
         self.inner = inner
 
 
 class TextEncoder(Part):
+    """This part turns token ids into embeddings."""
+
     def forward(self, ids: Any) -> Any:
         outputs = self.inner(ids, output_hidden_states=True)
         return outputs.hidden_states[-2], outputs.text_embeds
 
 
 class Transformer(Part):
-    """Without the time embedding before it and the unpatching after it, which the host does."""
+    """This part denoises. The host does the time embedding before it, and unpatches after."""
 
     def forward(self, time: Any, latent: Any, context: Any) -> Any:
         image = self.inner.pos_embed(latent.permute(0, 3, 1, 2))
@@ -36,16 +40,20 @@ class Transformer(Part):
 
 
 class Decoder(Part):
+    """This part turns a latent into an image."""
+
     def forward(self, latent: Any) -> Any:
         return self.inner.decode(latent.permute(0, 3, 1, 2)).sample.permute(0, 2, 3, 1)
 
 
 def export(part: Part, path: Path, outputs: list[str], **inputs: Any) -> None:
+    """Write one part as ONNX, with these example inputs."""
     names = {"input_names": list(inputs), "output_names": outputs}
     torch.onnx.export(part.eval(), tuple(inputs.values()), path, **names, verbose=False)
 
 
 def main() -> None:
+    """Export the pipeline that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a diffusers folder, or a name on Hugging Face")
     parser.add_argument("--out", type=Path, default=Path("models"))

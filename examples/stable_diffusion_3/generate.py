@@ -1,4 +1,4 @@
-"""Makes one image from a prompt."""
+"""This script makes one image from a prompt."""
 
 import argparse
 import sys
@@ -11,6 +11,7 @@ from pipeline import Pipeline, Request
 
 
 def main() -> None:
+    """Write the image for the prompt on the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", type=Path, help="the models and their backends")
     parser.add_argument("--prompt", required=True)

@@ -1,4 +1,4 @@
-"""Writes a tiny SD 3.5 with seeded weights. Its images are patterns, but it takes every step."""
+"""This script writes a tiny SD 3.5 with seeded weights, whose images are only patterns."""
 
 import argparse
 from pathlib import Path
@@ -16,6 +16,7 @@ WORDS = [*LETTERS, *(f"{letter}</w>" for letter in LETTERS), "<|startoftext|>", 
 
 
 def text_encoder(width: int, activation: str) -> Any:
+    """Return a small CLIP text encoder."""
     config = transformers.CLIPTextConfig(
         vocab_size=len(WORDS),
         bos_token_id=len(WORDS) - 2,
@@ -31,6 +32,7 @@ def text_encoder(width: int, activation: str) -> Any:
 
 
 def tiny_pipeline() -> Any:
+    """Return a diffusers pipeline that has every part of the real one."""
     torch.manual_seed(0)
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     tokenizer = transformers.CLIPTokenizer(vocab=vocabulary, merges=[], model_max_length=77)
@@ -71,6 +73,7 @@ def tiny_pipeline() -> Any:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    if (folder := parser.parse_args().folder).exists():
+    folder = parser.parse_args().folder
+    if folder.exists():
         parser.error(f"{folder} exists. Name a new folder.")
     tiny_pipeline().save_pretrained(folder)

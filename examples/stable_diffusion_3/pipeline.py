@@ -1,4 +1,4 @@
-"""The host's part of Stable Diffusion 3: tokens, time embedding, guidance and the scheduler.
+"""This module is the host's part of Stable Diffusion 3: tokens, guidance and the scheduler.
 
 Qualcomm does not publish the names of its binaries' tensors, so they are told apart by size.
 """
@@ -23,6 +23,8 @@ VAE_SCALE, VAE_OFFSET = 1.5305, 0.0609
 
 @dataclass(frozen=True)
 class Request:
+    """A Request holds the prompt and the settings for one image."""
+
     prompt: str
     negative_prompt: str = ""
     steps: int = 8
@@ -31,7 +33,7 @@ class Request:
 
 
 class Pipeline:
-    """`assets` holds `tokenizer/`, `tokenizer_2/` and `time_text_embed.pt`."""
+    """A Pipeline makes images. `assets` holds both tokenizers and `time_text_embed.pt`."""
 
     def __init__(self, assets: Path) -> None:
         for name in ("tokenizer", "tokenizer_2", "time_text_embed.pt"):
@@ -49,7 +51,9 @@ class Pipeline:
         if request.steps < 1 or request.seed < 0:
             raise npucore.InputError("give 1 or more steps, and a seed of 0 or more.")
         decoder = models["vae_decoder"]
-        prompts = [request.prompt, *[request.negative_prompt] * (request.guidance > 1)]
+        prompts = [request.prompt]
+        if request.guidance > 1:
+            prompts.append(request.negative_prompt)
         conditions = [self._encode(models, prompt) for prompt in prompts]
         latent = first_latent(request.seed, decoder.inputs[0].static_shape)
         sigmas = noise_levels(request.steps)
@@ -107,12 +111,12 @@ def _mlp(weights: Mapping[str, Array], name: str, vector: Array) -> Array:
 
 
 def first_latent(seed: int, shape: tuple[int, ...]) -> Array:
-    """Channels-last, as every latent here is."""
+    """Return the seeded noise to start from. It is channels-last, as every latent here is."""
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 def noise_levels(steps: int) -> list[float]:
-    """Flow matching, from pure noise down to the least level of training."""
+    """Return flow matching's levels, from pure noise down to the least one of training."""
 
     def shifted(level: float) -> float:
         return SHIFT * level / (1 + (SHIFT - 1) * level)

@@ -18,8 +18,6 @@ from npucore.runtime.manifests import ManifestWriter
 from npucore.runtime.precompiled import bundle_precompiled
 from npucore.runtime.sessions import Deployment
 
-_CONVERTED = "converted.json"
-
 
 @dataclass(frozen=True)
 class Built(Deployment):
@@ -50,18 +48,13 @@ class Builder:
         """Return the converted model with a verdict on each node. This needs no calibration."""
         project, row = self._project, self._row
 
-        def produce(folder: Path) -> None:
-            model = self._model()
-            with (
-                project.progress.step(f"{row.name}: checking"),
-                project.workers.take(row) as worker,
-            ):
-                converted = convert(model, row, self._pipeline, worker, folder)
-            (folder / _CONVERTED).write_text(converted.model_dump_json(), encoding="utf-8")
+        def compute(folder: Path) -> Converted:
+            title = f"{row.name}: checking"
+            with project.progress.step(title), project.workers.take(row) as worker:
+                return convert(self._model(), row, self._pipeline, worker, folder)
 
         with at_stage("convert"):
-            folder = project.cache.fetch("converted", self.key, produce).path
-        converted = Converted.model_validate_json((folder / _CONVERTED).read_bytes())
+            converted, folder = project.cache.fetch_value("converted", self.key, Converted, compute)
         return converted.with_paths(folder, project.model)
 
     def convert(self) -> Converted:

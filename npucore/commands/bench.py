@@ -37,7 +37,7 @@ def bench(
 ) -> Benchmark:
     """Time a bundle as an application would use it, in a fresh process.
 
-    `input` is data on disk. Without it, only the network is timed, on made-up values.
+    `input` is data on disk. Without it, only the network is timed, on random values.
     """
     spec = None if input is None else input_spec(input)
     if runs < 1 or warmup < 0 or (spec and spec.path is None):

@@ -38,9 +38,8 @@ def compare_models(
     cases = listed_cases(cases)
     compared = [entry for entry in entries if entry.config.model and entry.is_deployed]
     if not compared:
-        raise InputError(
-            f"{entries[0].loaded.title}: nothing to compare. Give an entry a model and a backend."
-        )
+        title = entries[0].loaded.title
+        raise InputError(f"{title}: nothing to compare. Give an entry a model and a backend.")
     names = [entry.name for entry in compared]
     with (
         output_folder(Path(out), names, Progress(progress), [_JSON, _PAGE]) as folder,

@@ -48,9 +48,8 @@ def run(
     spec = input_spec(input)
     path = Path(bundle)
     deployment = Locator(target, options, execute_on, timeout).find(path)
-    manifest = deployment.bundle.manifest
     with tempfile.TemporaryDirectory(prefix="npucore-") as scratch, Progress(progress) as bars:
-        feed = feed_of(manifest)
+        feed = feed_of(deployment.bundle.manifest)
         dataset = open_dataset(spec, feed, key="", scratch=Path(scratch))
         workers = Workers(Path(scratch))
         with (
@@ -58,7 +57,7 @@ def run(
             remote_session(deployment, workers) as session,
         ):
             inputs = dataset.prepare(track=partial(bars.track, "Running"))
-            inferences = stream(inputs, session.stream, feed.pipeline, manifest.result_names)
+            inferences = stream(inputs, session.stream, feed.pipeline)
             arrays = _stack(results_of(inferences), len(dataset))
     if destination is not None:
         with replacing(destination) as file:

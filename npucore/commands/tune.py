@@ -69,9 +69,7 @@ def _require_tunable(project: Project) -> None:
         raise fault("gates: tune needs an accuracy to reach. Add one, such as min_sqnr_db: 25.")
     for key, spec in (("calibration", config.calibration), ("evaluation", config.evaluation)):
         if spec is not None and spec.path is None:
-            raise fault(
-                f"{key}: {_CONFIG} must name its data. Save the samples, and give the path."
-            )
+            raise fault(f"{key}: {_CONFIG} must name its data. Save the samples and give the path.")
     for row in project.valid_rows:
         if row.precompiled:
             raise fault(f'row "{row.name}" is precompiled, so it has no recipe to tune. Remove it.')

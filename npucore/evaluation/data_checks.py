@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -45,13 +44,9 @@ def input_faults(project: Project) -> list[DataFault]:
     """Return the faults that the project's inputs alone show. The summaries are cached."""
 
     def summary_of(dataset: Dataset) -> DataSummary:
-        def produce(folder: Path) -> None:
-            samples = dataset.pick(spread(len(dataset), _MOST_SUMMARISED))
-            (folder / "summary.json").write_text(summarise(samples).model_dump_json())
-
+        samples = dataset.pick(spread(len(dataset), _MOST_SUMMARISED))
         key = digest(dataset.digest, code_digest("npucore"))
-        folder = project.cache.fetch("summary", key, produce).path
-        return DataSummary.model_validate_json((folder / "summary.json").read_bytes())
+        return project.cache.fetch_value("data", key, DataSummary, lambda _: summarise(samples))[0]
 
     calibration = project.calibration()
     if calibration is None:

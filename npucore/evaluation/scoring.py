@@ -70,7 +70,7 @@ def score(
     added_metrics = reference.new_metrics()
     image = tile = inferences = 0
     inputs = dataset.prepare(watch, track)
-    for inference in stream(inputs, infer, pipeline, result_names(pipeline), watch):
+    for inference in stream(inputs, infer, pipeline, watch):
         position, prepared = positions[image], inference.input
         expected = reference.outputs(position, tile)
         expected = apply_steps(fused_steps, expected, prepared.scene, Stopwatch())

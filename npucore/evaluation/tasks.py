@@ -17,6 +17,7 @@ from npucore.metrics.classification import TOP_K, paired_drop, percent, rank_of
 from npucore.metrics.segmentation import Confusion
 from npucore.vision.boxes import Detections, overlaps
 from npucore.vision.fusing import result_names
+from npucore.vision.images import size_of
 from npucore.vision.pipeline import Pipeline
 from npucore.vision.postprocess import TopK
 from npucore.vision.thumbnail import thumbnail
@@ -160,4 +161,4 @@ class Segmentation:
 
 def _image_size(input: PreparedInput) -> tuple[int, int]:
     pixels = input.scene.pixels
-    return input.scene.geometry.size if pixels is None else (pixels.shape[0], pixels.shape[1])
+    return input.scene.geometry.size if pixels is None else size_of(pixels)

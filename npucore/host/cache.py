@@ -6,15 +6,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
 from npucore.contracts.bundle import FileEntry
 from npucore.contracts.errors import InputError
 from npucore.contracts.records import Document
 from npucore.host.digests import first_damaged, index_folder
 
+_ValueT = TypeVar("_ValueT")
+_VALUE = "value.json"
 _INDEX = "index.json"
 _CONTENT = "content"
 _KEY_LENGTH = 32  # 128 bits are plenty, and Windows limits the length of a path.
@@ -68,6 +72,18 @@ class Cache:
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
         return CacheEntry(entry / _CONTENT, was_cached=False)
+
+    def fetch_value(
+        self, kind: str, key: str, value_type: type[_ValueT], compute: Callable[[Path], _ValueT]
+    ) -> tuple[_ValueT, Path]:
+        """Return what `compute` gave for `key`, and the folder in which it could leave files."""
+        adapter = TypeAdapter(value_type)
+
+        def produce(folder: Path) -> None:
+            (folder / _VALUE).write_bytes(adapter.dump_json(compute(folder)))
+
+        folder = self.fetch(kind, key, produce).path
+        return adapter.validate_json((folder / _VALUE).read_bytes()), folder
 
     def unchecked_folder(self, kind: str, key: str) -> Path:
         """Return a folder for many small files, which the caller checks one by one."""

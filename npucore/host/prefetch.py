@@ -25,9 +25,11 @@ def prefetched(items: Iterable[_ItemT], ahead: int) -> Generator[_ItemT, None, N
     # Never joined: a camera may block for good, and must not hold up the program's exit.
     threading.Thread(target=fill, name="npucore-prefetch", daemon=True).start()
     try:
-        while isinstance(entry := ready.get(), tuple):
+        entry = ready.get()
+        while isinstance(entry, tuple):
             room.release()
             yield entry[0]
+            entry = ready.get()
         if not isinstance(entry, StopIteration):
             raise entry
     finally:

@@ -1,6 +1,6 @@
 """This module gathers the fidelity of all of a row's outputs, one inference at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -48,13 +48,13 @@ class Scorecard:
         }
         return {name: min(values) for name, values in figures.items() if values}
 
-    def warnings(self) -> list[str]:
-        """Return a warning for each output whose good total hides a ruined slice."""
-        return [
-            f'Output "{name}" reads {output.sqnr_db:.1f} dB, but index {worst.index} of axis '
-            f"{worst.axis} has only {worst.sqnr_db:.1f} dB. If the output joins values of very "
-            "different sizes, split it, or give its last nodes more bits with overrides."
-            for name, output in self.outputs().items()
-            if (worst := output.worst_slice)
-            and worst.sqnr_db < min(_LOST_SLICE_DB, output.sqnr_db - _HIDDEN_BY_DB)
-        ]
+    def warnings(self) -> Iterator[str]:
+        """Yield a warning for each output whose good total hides a ruined slice."""
+        for name, output in self.outputs().items():
+            worst = output.worst_slice
+            if worst and worst.sqnr_db < min(_LOST_SLICE_DB, output.sqnr_db - _HIDDEN_BY_DB):
+                yield (
+                    f'Output "{name}" reads {output.sqnr_db:.1f} dB, but index {worst.index} of '
+                    f"axis {worst.axis} has only {worst.sqnr_db:.1f} dB. If it joins values of "
+                    "very different sizes, split it, or give its last nodes more bits."
+                )

@@ -131,10 +131,8 @@ class Comparison:
             return next(session.stream([sample]))
 
         manifest = deployment.bundle.manifest
-        feed, execution = feed_of(manifest), session.execution
-        return LoadedBundle(
-            entry.title, infer, execution, feed, manifest.outputs, manifest.result_names
-        )
+        feed = feed_of(manifest)
+        return LoadedBundle(entry.title, infer, session.execution, feed, manifest.outputs)
 
     def _score(self, title: str, swaps: Mapping[str, LoadedBundle]) -> Scores:
         files = [self._file(position) for position in range(len(self._cases))]

@@ -1,6 +1,5 @@
 """This module imports another framework's model as ONNX, through the cache."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -13,8 +12,7 @@ from npucore.contracts.results import ImportResult
 from npucore.discovery.registry import code_digest
 from npucore.host.cache import Cache
 from npucore.host.digests import digest, file_digest, index_folder
-from npucore.host.proxy import proxy_for, server_name
-from npucore.host.worker import Worker
+from npucore.host.proxy import open_server
 
 _CONVERTER_PACKAGES = ("torch", "onnxscript", "tf2onnx", "keras")
 
@@ -30,30 +28,26 @@ def import_to_cache(
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
 
-    def produce(folder: Path) -> None:
+    def convert(folder: Path) -> float:
         from npucore.project.import_server import ImportServer
 
-        with tempfile.TemporaryDirectory(prefix="npucore-") as scratch:
-            log = Path(scratch, "worker.log")
-            with Worker(server_name(ImportServer), log=log, timeout=DEFAULT_TIMEOUT_S) as worker:
-                try:
-                    decibels = proxy_for(ImportServer, worker.call).convert(
-                        importer=name,
-                        extensions=extensions.options,
-                        path=path.absolute(),
-                        shapes=shapes,
-                        onnx=folder / "model.onnx",
-                    )
-                except UnavailableError as error:
-                    raise InputError(f"{path}: {error}") from error
-                except BackendError as error:
-                    raise InputError(f"{path}: {name} import failed: {error}") from error
-        (folder / "sqnr_db.txt").write_text(str(decibels))
+        with open_server(ImportServer, DEFAULT_TIMEOUT_S) as server:
+            try:
+                return server.convert(
+                    importer=name,
+                    extensions=extensions.options,
+                    path=path.absolute(),
+                    shapes=shapes,
+                    onnx=folder / "model.onnx",
+                )
+            except UnavailableError as error:
+                raise InputError(f"{path}: {error}") from error
+            except BackendError as error:
+                raise InputError(f"{path}: {name} import failed: {error}") from error
 
     code = code_digest("npucore")
     key = digest(_content_digest(path), name, shapes, _versions(), code, extensions.digest)
-    folder = cache.fetch("import", key, produce).path
-    decibels = float((folder / "sqnr_db.txt").read_text())
+    decibels, folder = cache.fetch_value("import", key, float, convert)
     return ImportResult(model=folder / "model.onnx", format=name, sqnr_db=decibels)
 
 

@@ -1,6 +1,5 @@
 """This module opens a config. Every command that takes one starts from the `Project` here."""
 
-import json
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -166,20 +165,20 @@ class Project:
     def _digest_model(self, path: Path) -> str:
         """Return the model file's SHA-256, or a digest that covers its external weights too."""
 
-        def list_weight_files(folder: Path) -> None:
+        def list_weight_files(folder: Path) -> list[str]:
             # The model is new, so the first row will need workers. They start while ONNX loads.
             for row in self.valid_rows[:1]:
                 self.workers.start_ahead(row, 2 if row.needs_converter else 1)
             from npucore.graph.files import weight_files
 
-            (folder / "weights.json").write_text(json.dumps(weight_files(path)))
+            return weight_files(path)
 
         if not path.is_file():
             raise self.loaded.fault(f"model: {path} does not exist. Check the path.")
         sha256 = file_digest(path)
         key = digest(sha256, code_digest("npucore"))
-        listing = self.cache.fetch("weights", key, list_weight_files).path / "weights.json"
-        weights = [path.parent / name for name in json.loads(listing.read_text())]
+        names, _ = self.cache.fetch_value("weights", key, list[str], list_weight_files)
+        weights = [path.parent / name for name in names]
         if not weights:
             return sha256
         return digest(sha256, [file_digest(file) if file.is_file() else False for file in weights])
@@ -188,21 +187,19 @@ class Project:
         shapes = self.config.shapes
         custom_ops = sorted({op for row in self.valid_rows for op in row.rules.custom_ops})
 
-        def produce(folder: Path) -> None:
+        def compute(folder: Path) -> Normalised:
             from npucore.graph.normalise import normalise
 
             with self.progress.step("Normalising the model"):
                 passes = self.extensions.passes()
-                normalised = normalise(source, shapes, self._probe, folder, custom_ops, passes)
-            (folder / "normalised.json").write_text(normalised.model_dump_json(), encoding="utf-8")
+                return normalise(source, shapes, self._probe, folder, custom_ops, passes)
 
         code = [code_digest("npucore"), self.versions, self.extensions.digest]
         key = digest(self.model_digest, shapes, custom_ops, code)
-        folder = self.cache.fetch("model", key, produce).path
-        return Normalised.model_validate_json((folder / "normalised.json").read_bytes()), folder
+        return self.cache.fetch_value("model", key, Normalised, compute)
 
     def _probe(self, inputs: Sequence[TensorSpec]) -> Sample:
-        """Prefer a real sample, since made-up indices and masks can fail a sound model."""
+        """Prefer a real sample, since random indices and masks can fail a sound model."""
         for key in ("calibration", "evaluation"):
             spec = getattr(self.config, key)
             # `check` works before the data exists. Other commands report a missing path later.
@@ -225,10 +222,7 @@ class Project:
 
 @contextmanager
 def open_project(
-    config: ConfigSource | LoadedConfig,
-    *,
-    progress: bool,
-    workers_type: type[Workers] = Workers,
+    config: ConfigSource | LoadedConfig, *, progress: bool, workers_type: type[Workers] = Workers
 ) -> Iterator[Project]:
     """Yield the opened config, and remove its scratch files and spare workers afterwards."""
     loaded = config if isinstance(config, LoadedConfig) else load_config(config)

@@ -51,15 +51,13 @@ class BenchServer:
         )
         warnings = list(execution.warnings)
         if not execution.is_real:
-            warnings.append(
-                f"The wall time of {execution.description} says nothing about the target."
-            )
+            warnings.append(f"The time of {execution.description} says nothing about the target.")
             return updated(untimed, latency=self._manifest.estimate, warnings=warnings)
         first_input, frames = self._read(data)
         latency = self._session.profile(first_input, warmup, runs).latency
         warnings += latency.warnings
         if data is None:
-            warnings.append("Only the network was timed, on made-up values. Give --input.")
+            warnings.append("Only the network was timed, on random values. Give --input.")
 
         def repeated(count: int) -> Iterator[Frame]:
             return islice(cycle(frames), count)
@@ -103,19 +101,11 @@ class BenchServer:
     def _loaded(self, watch: Stopwatch) -> LoadedBundle:
         def infer(sample: Sample) -> Sample:
             self._inferences += 1
-            return watch.call(NETWORK, lambda: self._session.run([sample])[0])
+            return watch.call(NETWORK, self._session.run_one, sample)
 
         self._inferences = 0
-        manifest = self._manifest
-        return LoadedBundle(
-            "input",
-            infer,
-            self._session.execution,
-            self._feed,
-            manifest.outputs,
-            manifest.result_names,
-            watch=watch,
-        )
+        execution, outputs = self._session.execution, self._manifest.outputs
+        return LoadedBundle("input", infer, execution, self._feed, outputs, watch=watch)
 
     def _time_each(self, frames: Iterator[Frame], watch: Stopwatch) -> list[float]:
         model = self._loaded(watch)

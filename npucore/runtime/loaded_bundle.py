@@ -43,7 +43,6 @@ class LoadedBundle:
         execution: Execution,
         feed: Feed,
         outputs: tuple[TensorSpec, ...],
-        result_names: tuple[str, ...] = (),
         close: Callable[[], None] = lambda: None,
         watch: Stopwatch | None = None,
     ) -> None:
@@ -53,7 +52,6 @@ class LoadedBundle:
         self._title = title
         self._infer = infer
         self._feed = feed
-        self._result_names = result_names
         self._close = close
         self._watch = watch or Stopwatch()
         self._is_closed = False
@@ -118,12 +116,9 @@ class LoadedBundle:
             sample = {first_input: Picture(Path(frame))}
             where = str(frame)
         else:
-            raise InputError(
-                f"{where}: is {type(frame).__name__}. Give a file, an array, or arrays by name."
-            )
+            raise InputError(f"{where}: is {type(frame).__name__}. Give a file, array or dict.")
         return self._feed.prepare(sample, where, "", "model", self._watch)
 
     def _results(self, prepared: Iterable[PreparedInput]) -> Iterator[Sample]:
         infer = partial(map, self._infer_if_open)
-        pipeline = self._feed.pipeline
-        return results_of(stream(prepared, infer, pipeline, self._result_names, self._watch))
+        return results_of(stream(prepared, infer, self._feed.pipeline, self._watch))

@@ -64,9 +64,7 @@ class Locator:
         by_target = {entry.target: folder / Path(entry.bundle).name for entry in entries}
         if len({entry.backend for entry in entries}) != 1 or len(by_target) < len(entries):
             choices = listed(entry.bundle for entry in entries) or "none"
-            raise InputError(
-                f"{folder}: the target alone does not tell its bundles apart: {choices}."
-            )
+            raise InputError(f"{folder}: a target cannot choose among {choices}. Name one of them.")
         plugins = _plugins(entries[0].backend, {}, folder)
         stored = Manifest.read(by_target[entries[0].target] / MANIFEST).options
         options = plugins.parse_options({**stored, **(self.options or {})}, self.base)

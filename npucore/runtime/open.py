@@ -36,15 +36,8 @@ def load_here(deployment: Deployment, title: str) -> LoadedBundle:
     manifest = deployment.bundle.manifest
     feed = feed_of(manifest)
     session = CheckedSession(deployment)
-    return LoadedBundle(
-        title,
-        lambda sample: session.run([sample])[0],
-        session.execution,
-        feed,
-        manifest.outputs,
-        manifest.result_names,
-        session.close,
-    )
+    outputs = manifest.outputs
+    return LoadedBundle(title, session.run_one, session.execution, feed, outputs, session.close)
 
 
 def feed_of(manifest: Manifest) -> Feed:

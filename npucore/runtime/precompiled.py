@@ -1,6 +1,5 @@
 """This module makes a bundle of a vendor's file that someone else compiled."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from npucore.contracts.tensors import TensorSpec
 from npucore.discovery.registry import BACKENDS, code_digest, installed, load_backend
 from npucore.host.cache import Cache
 from npucore.host.digests import digest, file_digest
-from npucore.host.proxy import proxy_for, server_name
-from npucore.host.worker import Worker
+from npucore.host.proxy import open_server
 from npucore.runtime.manifests import ManifestWriter, require_usable
 from npucore.runtime.workers.client import Workers
 from npucore.runtime.workers.server import StageServer
@@ -25,13 +23,7 @@ _INSPECTION_TIMEOUT_S = 120
 
 def inspect_vendor_file(file: Path) -> Inspection | None:
     """Return what the first backend that knows the file's format finds in it."""
-    with (
-        tempfile.TemporaryDirectory(prefix="npucore-") as scratch,
-        Worker(
-            server_name(StageServer), log=Path(scratch, "worker.log"), timeout=_INSPECTION_TIMEOUT_S
-        ) as worker,
-    ):
-        stages = proxy_for(StageServer, worker.call)
+    with open_server(StageServer, _INSPECTION_TIMEOUT_S) as stages:
         for backend in filter(_loads, installed(BACKENDS)):
             try:
                 found = stages.inspect(backend=backend, path=file.absolute())
@@ -73,19 +65,16 @@ class VendorFile:
     """A vendor file is run without its ONNX model, so it keeps its own names and layouts."""
 
     def __init__(self, path: Path) -> None:
-        def inspect_into(folder: Path) -> None:
+        def inspect(folder: Path) -> Inspection:
             found = inspect_vendor_file(path)
             if found is None:
-                raise InputError(
-                    f"{path}: not a bundle or a compiled model. Use `npucore build` first."
-                )
-            found.write(folder / "inspection.json")
+                raise InputError(f"{path}: not a bundle or a compiled model. Run `npucore build`.")
+            return found
 
         self._path = path
         self._cache = Cache()
         self._digest = digest(file_digest(path), path.suffix, code_digest("npucore"))
-        entry = self._cache.fetch("inspected", self._digest, inspect_into)
-        self.inspection = Inspection.read(entry.path / "inspection.json")
+        self.inspection, _ = self._cache.fetch_value("inspected", self._digest, Inspection, inspect)
 
     def bundle_for(self, row: ResolvedRow) -> Bundle:
         """Return a bundle in the cache, whose quantized inputs and outputs take float values."""

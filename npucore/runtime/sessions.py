@@ -44,6 +44,10 @@ class CheckedSession:
             raise BackendError(f"the backend gave {len(results)} results, not {len(samples)}.")
         return [checked_outputs(outputs, self._outputs) for outputs in results]
 
+    def run_one(self, sample: Sample) -> Sample:
+        """Return the outputs of one sample."""
+        return self.run([sample])[0]
+
     @property
     def has_profiler(self) -> bool:
         """Return True if the session measures its latency itself."""

@@ -1,12 +1,13 @@
 """This module takes prepared inputs through a model and the host's postprocess steps."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from npucore.contracts.tensors import Sample
 from npucore.data.feed import PreparedInput
+from npucore.vision.fusing import with_result_names
 from npucore.vision.pipeline import Pipeline, Stopwatch
 from npucore.vision.results import Postprocessor
 
@@ -28,14 +29,9 @@ def stream(
     inputs: Iterable[PreparedInput],
     infer: Infer,
     pipeline: Pipeline,
-    result_names: Sequence[str] = (),
     watch: Stopwatch | None = None,
 ) -> Iterator[Inference]:
-    """Yield each inference in order.
-
-    A fused step's outputs may have been renamed to avoid a clash with the model's own tensors.
-    `result_names` gives them the step's names again.
-    """
+    """Yield each inference in order."""
     waiting: deque[PreparedInput] = deque()  # A session may take several inputs before it answers.
     postprocessor = Postprocessor(pipeline, watch or Stopwatch())
 
@@ -46,8 +42,7 @@ def stream(
 
     for outputs in infer(samples()):
         prepared = waiting.popleft()
-        if result_names:
-            outputs = dict(zip(result_names, outputs.values(), strict=True))
+        outputs = with_result_names(outputs, pipeline)
         results = postprocessor.add(outputs, prepared.scene, is_last=prepared.is_last)
         yield Inference(prepared, outputs, results)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from npucore.contracts.artifacts import Latency, Profile
 from npucore.contracts.errors import BackendError
+from npucore.contracts.records import updated
 from npucore.contracts.stages import Profiler, Session
 from npucore.contracts.tensors import Sample
 
@@ -38,11 +39,6 @@ def sum_of_parts(parts: Sequence[Latency]) -> Latency:
     """
     warnings = dict.fromkeys(warning for part in parts for warning in part.warnings)
     remark = "The latency leaves out the CPU's parts of the model, and the transfers."
-    return parts[0].model_copy(
-        update={
-            **dict.fromkeys(("p90_ms", "p99_ms", "low_ms", "high_ms")),
-            "p50_ms": sum(part.p50_ms for part in parts),
-            "is_partial": True,
-            "warnings": (*warnings, remark),
-        }
-    )
+    total = sum(part.p50_ms for part in parts)
+    latency = updated(parts[0], p50_ms=total, is_partial=True, warnings=(*warnings, remark))
+    return updated(latency, p90_ms=None, p99_ms=None, low_ms=None, high_ms=None)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Fusion, Operator, Step
-from npucore.contracts.tensors import TensorSpec
+from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.vision import postprocess, preprocess
 from npucore.vision.boxes import DETECTION_NAMES
 from npucore.vision.images import image_shape
@@ -80,3 +80,9 @@ def result_names(pipeline: Pipeline) -> tuple[str, ...]:
     """Return the output names of the last fused postprocess step, if there is one."""
     fused = [kind_of(label) for label in pipeline.postprocess if label in pipeline.fused]
     return _RESULTS[fused[-1]] if fused else ()
+
+
+def with_result_names(outputs: Sample, pipeline: Pipeline) -> Sample:
+    """Return a model's outputs under a fused step's names, which a clash may have changed."""
+    names = result_names(pipeline)
+    return dict(zip(names, outputs.values(), strict=True)) if names else outputs

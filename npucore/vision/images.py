@@ -39,9 +39,7 @@ def read_image(path: Path, *, grey: bool) -> Array:
     except Image.DecompressionBombError:
         raise too_large from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise InputError(
-            f"{path}: not an image, or damaged ({error}). Replace or remove it."
-        ) from error
+        raise InputError(f"{path}: not an image, or damaged ({error}). Replace it.") from error
 
 
 def read_frame(path: Path) -> Array:

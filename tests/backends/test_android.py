@@ -60,7 +60,8 @@ def test_latency_is_the_profilers_and_only_what_changed_is_pushed(workspace, sta
     config = workspace.config({"backend": "qnn", "options": {"serial": "B2"}})
     (row,) = npucore.compare(config, workspace.out).results
     assert "sm8650, serial B2" in row.executor
-    assert (row.latency.p50_ms, row.latency.p99_ms < 2.01) == (2.003, True)
+    assert row.latency.p50_ms == 2.003
+    assert row.latency.p99_ms < 2.01
     assert [(layer.node, layer.value) for layer in row.layers] == [
         ("/stem/Conv", 300),
         ("/head/Gemm", 100),
@@ -109,10 +110,8 @@ def test_each_way_of_not_having_the_phone_has_its_message(workspace, stand_ins):
         run(options={"serial": "C3"})
 
     unnamed = run()
-    assert (unnamed.executed_on, "No device was used" in unnamed.warnings[0]) == (
-        "vendor_simulator",
-        True,
-    )
+    assert unnamed.executed_on == "vendor_simulator"
+    assert "No device was used" in unnamed.warnings[0]
     stand_ins.attach("unlisted", A1="device")
     assert "Built for sm8650, but run on Phone (unknown chip" in run().warnings[0]
     stand_ins.attach(A1="device", unplug_after=0)

@@ -80,7 +80,8 @@ def test_float16_overflow_is_foretold_and_a_float32_layer_avoids_it(workspace):
     config = workspace.config(*rows, quantization={"precision": "fp16"})
     assert "65504 reach up2" in " ".join(npucore.build(config, workspace.out).results[0].warnings)
     overflowing, safe = npucore.compare(config, workspace.out).results
-    assert (overflowing.status, safe.metrics["sqnr_db"] > 55) == ("failed", True)
+    assert overflowing.status == "failed"
+    assert safe.metrics["sqnr_db"] > 55
     assert (workspace.out / "b/keep_dtype.cfg").read_text().split() == ["up2", "down"]
 
 
@@ -152,7 +153,8 @@ def test_anti_quant_undoes_quant():
 def test_ifmr_trades_an_outlier_for_finer_steps_and_arq_uses_minus_128():
     values = np.random.default_rng(0).laplace(size=8000).astype(np.float32).clip(0)
     low, high = ifmr(statistics_of(values), 8)
-    assert (low, 0.7 * values.max() <= high <= 1.01 * values.max()) == (0, True)
+    assert low == 0
+    assert 0.7 * values.max() <= high <= 1.01 * values.max()
     assert arq(np.array([[-2.0, 1.0], [-1.0, 3.0]]), 8).tolist() == [2 / 128, 3 / 127]
 
 

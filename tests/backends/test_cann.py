@@ -46,7 +46,8 @@ def test_the_script_makes_the_om_elsewhere_and_it_is_adopted(workspace, stand_in
     om = next(workspace.out.glob("ascend/*.om"))
     config = workspace.config({"backend": "ascend", "precompiled": str(om)})
     (row,) = npucore.compare(config, workspace.path / "adopted").results
-    assert (row.executed_on, row.metrics["sqnr_db"] > 30) == ("device", True)
+    assert row.executed_on == "device"
+    assert row.metrics["sqnr_db"] > 30
 
 
 @pytest.mark.slow
@@ -60,7 +61,8 @@ def test_gears_run_at_the_models_own_size(options, workspace, stand_ins):
     workspace.use(parse(text, w=(4, 3, 3, 3), shape=np.array([1, 4])))
     row = {"backend": "ascend", "options": options, "quantization": HALF}
     (result,) = npucore.compare(workspace.config(row), workspace.out).results
-    assert (result.executed_on, result.metrics["sqnr_db"] > 50) == ("device", True)
+    assert result.executed_on == "device"
+    assert result.metrics["sqnr_db"] > 50
     assert "-1" in stand_ins.calls("atc")[0]["input_shape"]
 
 

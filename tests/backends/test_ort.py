@@ -45,9 +45,12 @@ def test_another_provider_never_falls_back_silently(workspace):
         {"backend": "ort", "name": "lenient", "options": idle, "allow_cpu_fallback": True},
     ]
     absent, strict, lenient = npucore.build(workspace.config(*rows), workspace.out).results
-    assert (absent.status, "no CANNExecutionProvider" in absent.error) == ("unavailable", True)
-    assert (strict.status, '"/stem/Conv" (Conv)' in strict.error) == ("failed", True)
-    assert (lenient.status, "takes no node" in lenient.error) == ("failed", True)
+    assert absent.status == "unavailable"
+    assert "no CANNExecutionProvider" in absent.error
+    assert strict.status == "failed"
+    assert '"/stem/Conv" (Conv)' in strict.error
+    assert lenient.status == "failed"
+    assert "takes no node" in lenient.error
 
 
 def test_a_misspelt_provider_is_a_config_error(workspace):

@@ -117,8 +117,10 @@ def test_mixed_precision_stays_on_the_npu_and_fp32_is_called_what_it_is(workspac
         qnn("float", quantization={"precision": "fp32"}),
     ]
     mixed, single = npucore.compare(workspace.config(*rows), workspace.out).results
-    assert (mixed.metrics["sqnr_db"] > 30, mixed.placement.cpu_nodes) == (True, 0)
-    assert (single.precision, single.metrics["sqnr_db"] < 90) == ("fp16", True)
+    assert mixed.metrics["sqnr_db"] > 30
+    assert mixed.placement.cpu_nodes == 0
+    assert single.precision == "fp16"
+    assert single.metrics["sqnr_db"] < 90
     assert "no float32 arithmetic" in single.warnings[0]
 
 

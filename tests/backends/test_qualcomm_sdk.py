@@ -218,13 +218,15 @@ def test_the_835_needs_snpe_1(workspace, stand_ins):
     assert "only SNPE 1 supports" in npucore.check(config).results[0].error
     stand_ins.sdk("1.68.0")
     (result,) = npucore.compare(config, workspace.out).results
-    assert (result.executed_on, result.metrics["sqnr_db"] > 25) == ("emulator", True)
+    assert result.executed_on == "emulator"
+    assert result.metrics["sqnr_db"] > 25
     assert stand_ins.calls("snpe-dlc-quantize")[0]["override_params"]
 
 
 def test_a_named_toolchain_is_never_replaced(workspace, monkeypatch):
     (result,) = npucore.check(workspace.config(row("qnn", toolchain="sdk"))).results
-    assert (result.status, "QNN_SDK_ROOT" in result.error) == ("unavailable", True)
+    assert result.status == "unavailable"
+    assert "QNN_SDK_ROOT" in result.error
     monkeypatch.setenv("QNN_SDK_ROOT", str(workspace.path))
     assert "holds no SDK" in npucore.check(workspace.config("qnn")).results[0].error
 
@@ -272,6 +274,7 @@ def test_a_users_own_operator_passes_through_whole(backend, workspace, stand_ins
         "operators": ["Swirl"],
         "interface": "Provider",
         "host_library": str(library),
+        "converter_library": "swirl.xml",
     }
     if backend == "qnn":
         _, result = compared(
@@ -286,6 +289,9 @@ def test_a_users_own_operator_passes_through_whole(backend, workspace, stand_ins
             row(backend, None, {"precision": "fp32"}, runtime="cpu", op_packages=[package]),
         )
     assert result.metrics["sqnr_db"] > 40
+    if backend == "qnn":
+        conversion = stand_ins.calls("qairt-converter")[-1]
+        assert conversion["converter_op_package_lib"] == str(workspace.path / "swirl.xml")
     assert result.placement.accelerator_nodes + result.placement.cpu_nodes == 2
 
     del model.functions[:]
@@ -314,4 +320,5 @@ def test_without_an_sdk_a_script_finishes_the_bundle_elsewhere(
     }
     subprocess.run(["sh", bundle / "sdk" / "build.sh"], env=os.environ | paths, check=True)
     made = json.loads((bundle / "sdk" / product).read_text())
-    assert (made["arch"], made["is_quantized"]) == (75, True)
+    assert made["arch"] == 75
+    assert made["is_quantized"]

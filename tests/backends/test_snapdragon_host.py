@@ -27,4 +27,5 @@ def test_the_npu_comes_first_and_nothing_stands_in_unsaid(workspace, monkeypatch
 
     monkeypatch.setattr(provider, "host_npu", lambda: None)
     execution = npucore.open_bundle(bundle).execution
-    assert (execution.executed_on, "stood in" in execution.warnings[0]) == ("emulator", True)
+    assert execution.executed_on == "emulator"
+    assert "stood in" in execution.warnings[0]

@@ -130,7 +130,9 @@ def test_someone_elses_quantized_channels_last_files_are_inspected_run_and_compa
         workspace.use(ours).config(*rows, calibration=None), workspace.out
     ).results
     for row in right:
-        assert (row.metrics["sqnr_db"] > 28, row.placement, row.precision) == (True, None, None)
+        assert row.metrics["sqnr_db"] > 28
+        assert row.placement is None
+        assert row.precision is None
         assert "channels-last" in row.warnings[0]
     assert "is for HTP v73" in wrong.error
 
@@ -168,7 +170,8 @@ def test_a_refused_node_can_run_on_the_cpu_between_two_real_binaries(workspace):
     )
     rows = [{"backend": backend, "allow_cpu_fallback": True} for backend in ("qnn", "snpe")]
     for row in npucore.compare(workspace.use(model).config(*rows), workspace.out).results:
-        assert (row.executed_on, row.metrics["sqnr_db"] > 28) == ("vendor_simulator", True)
+        assert row.executed_on == "vendor_simulator"
+        assert row.metrics["sqnr_db"] > 28
         assert row.placement.model_dump() == {
             "accelerator_nodes": 4,
             "cpu_nodes": 1,

@@ -85,7 +85,8 @@ def test_a_disk_that_takes_no_more(is_cached, workspace, cache_folder):
         *("build", config, "--out", "out"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048)),
     )
-    assert (done.returncode, "Free some space" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert "Free some space" in done.stderr
     assert not [path for path in workspace.out.rglob("*") if path.name != ".npucore.lock"]
     assert not list(cache_folder.rglob("*.partial"))
     assert npucore.build(config, workspace.out).results[0].cached == is_cached

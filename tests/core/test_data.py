@@ -123,7 +123,8 @@ def test_a_stacked_file_is_never_whole_in_memory(tmp_path):
     count = sum(1 for _ in dataset)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (count, peak < 2_000_000) == (500, True)
+    assert count == 500
+    assert peak < 2_000_000
 
 
 @given(st.integers(1, 500), st.integers(1, 600))

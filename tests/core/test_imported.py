@@ -115,7 +115,8 @@ def test_a_few_overrides_are_completed_by_calibration_and_strangers_are_named(wo
         ).results[0]
 
     row = build(logits=[{"bitwidth": 16}], typo=[{"bitwidth": 16}])
-    assert (row.precisions, "typo" in row.warnings[0]) == ({"w8a8": 4, "w8a16": 1}, True)
+    assert row.precisions == {"w8a8": 4, "w8a16": 1}
+    assert "typo" in row.warnings[0]
     with pytest.raises(npucore.InputError, match="none of its tensors"):
         build(typo=[{"bitwidth": 16}])
 

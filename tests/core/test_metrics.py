@@ -37,14 +37,14 @@ def test_scores_lost_beside_boxes_are_seen_whichever_axis_holds_them(axis):
     card = scored(*({"y": np.moveaxis(side, 3, axis + 1)} for side in (clean, lost)))
     assert card.metrics()["sqnr_db"] > 45
     assert card.metrics()["worst_slice_sqnr_db"] == 0
-    assert f"index 4 of axis {axis}" in card.warnings()[0]
+    assert f"index 4 of axis {axis}" in next(card.warnings())
 
 
 def test_a_dead_channel_and_a_masked_logit_raise_no_alarm():
     clean = np.tile([1, 2, 1e-33, -np.inf], (10, 1, 1))
     card = scored({"y": clean}, {"y": np.tile([1, 2, 0, -500.0], (10, 1, 1))})
     assert card.metrics()["worst_slice_sqnr_db"] == card.metrics()["sqnr_db"] == 200
-    assert not card.warnings()
+    assert list(card.warnings()) == []
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=12))

@@ -182,7 +182,8 @@ def test_external_tensors_of_any_size_survive_a_change_of_opset(opset, workspace
     config = workspace.use(model).config(quantization={"precision": "w8a16"})
     onnx.save(model, workspace.path / "model.onnx", save_as_external_data=True, size_threshold=99)
     (row,) = npucore.compare(config, workspace.out).results
-    assert (row.error, row.metrics["sqnr_db"] > 35) == (None, True)
+    assert row.error is None
+    assert row.metrics["sqnr_db"] > 35
 
 
 BYTES = """(uint8[4] x) => (float[4] y) { [cast] y = Cast <to = 1> (x) }"""

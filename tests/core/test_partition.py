@@ -13,7 +13,8 @@ def test_a_cut_keeps_a_fused_group_whole(workspace):
     config = workspace.config({"backend": "faulty", "cuts": "/stem/Conv"})
     (row,) = npucore.compare(config, workspace.out).results
     assert row.placement.fallback == ("/pool", "/flatten", "/head/Gemm")
-    assert (row.placement.crossing_bytes, row.metrics["sqnr_db"] > 30) == (8 * 8 * 8 * 4, True)
+    assert row.placement.crossing_bytes == 8 * 8 * 8 * 4
+    assert row.metrics["sqnr_db"] > 30
     with npucore.open_bundle(workspace.out / "faulty") as bundle:
         assert "the rest by ONNX Runtime" in bundle.execution.description
     with pytest.raises(npucore.InputError, match='Did you mean "/pool"'):

@@ -112,7 +112,7 @@ def test_bench_times_every_step_of_a_host(bundle, workspace):
     assert (result["executed_on"], result["frame"]["runs"], result["warnings"]) == ("host", 7, [])
     assert 0 < sum(steps.values()) < 7 * result["frame"]["p99_ms"]
     assert min(result[key] for key in ("cold_load_ms", "cached_load_ms", "frames_per_second")) > 0
-    assert "made-up values" in workspace.cli("bench", bundle, "--runs", 2).stdout
+    assert "random values" in workspace.cli("bench", bundle, "--runs", 2).stdout
     (workspace.path / "b.png").write_text("no image")
     with pytest.raises(npucore.InputError, match=r"b\.png: not an image"):
         npucore.bench(bundle, workspace.path / "b.png")

@@ -53,7 +53,8 @@ def test_openvino_conforms_and_runs_lite0(real_data, tmp_path, monkeypatch):
         ],
     }
     cpu, npu = npucore.compare(config, tmp_path / "out").results
-    assert (cpu.metrics["sqnr_db"] > 22, cpu.latency.source) == (True, "measured")
+    assert cpu.metrics["sqnr_db"] > 22
+    assert cpu.latency.source == "measured"
     assert npu.status == "unavailable" or npu.executed_on == "device"
 
 

@@ -49,10 +49,8 @@ def test_a_broken_plugin_is_listed_with_its_cause_and_harms_no_other():
     assert 'Did you mean "npucore_compiler"' in statuses["misspelt"].problem
     assert 'several plugins are named "twice"' in statuses["twice"].problem
     extensions = {status.name: status for status in npucore.backends().extensions}
-    assert (extensions["tools"].usable, "no_such_module" in extensions["broken"].problem) == (
-        True,
-        True,
-    )
+    assert extensions["tools"].usable
+    assert "no_such_module" in extensions["broken"].problem
 
 
 @pytest.mark.parametrize(("extensions", "executed_on"), [([], "host"), (["emulate"], "emulator")])
@@ -64,7 +62,8 @@ def test_an_extension_replaces_a_stage_only_when_named(extensions, executed_on, 
 def test_an_extension_adds_a_pass_and_a_metric_and_its_bundle_does_not_need_it(workspace):
     (plain,) = npucore.compare(workspace.config(), workspace.out).results
     (row,) = npucore.compare(workspace.config(extensions="tools"), workspace.out).results
-    assert ("max_error" in plain.metrics, 0 < row.metrics["max_error"] < 1) == (False, True)
+    assert "max_error" not in plain.metrics
+    assert 0 < row.metrics["max_error"] < 1
     assert "LeakyRelu" in npucore.inspect(workspace.out / "ort").operators
     assert json.loads((workspace.out / "ort/manifest.json").read_text())["extensions"] == {}
     with pytest.raises(npucore.InputError, match=r"changed output.*without the extensions"):

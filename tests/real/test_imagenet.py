@@ -28,7 +28,8 @@ def test_lite0_runs_wholly_on_htp_and_the_emulator_predicts_it(real_data, tmp_pa
     report = npucore.compare(config, tmp_path / "out")
     host, htp, emulated = report.results
     assert report.reference.metrics["top1"] == pytest.approx(88.5, abs=0.3)
-    assert (host.samples, host.metrics["sqnr_db"] >= 24) == (400, True)
+    assert host.samples == 400
+    assert host.metrics["sqnr_db"] >= 24
     assert (htp.executed_on, htp.placement.cpu_nodes) == ("vendor_simulator", 0)
     assert htp.metrics["sqnr_db"] >= 22
     assert emulated.metrics["sqnr_db"] == pytest.approx(htp.metrics["sqnr_db"], abs=2)

@@ -1,4 +1,4 @@
-"""One question about one image, to an OpenAI-compatible endpoint."""
+"""This module asks an OpenAI-compatible endpoint one question about one image."""
 
 import base64
 import io
@@ -14,6 +14,8 @@ _LONGEST_SIDE = 768
 
 
 class Options(sdk.Settings):
+    """Options holds the extension's keys in the config."""
+
     url: HttpUrl
     """The service's base, ahead of /chat/completions. There is no default: images go only here."""
     model: str
@@ -28,6 +30,8 @@ class Options(sdk.Settings):
 
 
 class ServiceError(Exception):
+    """A ServiceError says why there is no answer, and whether asking again could help."""
+
     def __init__(self, problem: str, *, is_lasting: bool) -> None:
         super().__init__(problem)
         self.is_lasting = is_lasting
@@ -35,6 +39,7 @@ class ServiceError(Exception):
 
 
 def ask(options: Options, pixels: sdk.Array) -> str:
+    """Return the service's answer for the image. Raise ServiceError if there is none."""
     key = os.environ.get(options.key_variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise ServiceError(
@@ -90,5 +95,6 @@ def ask(options: Options, pixels: sdk.Array) -> str:
 def _as_data_url(pixels: sdk.Array) -> str:
     image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    image.save(content := io.BytesIO(), "JPEG", quality=90)
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=90)
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""Intel's OpenVINO, on this machine's CPU, GPU or NPU."""
+"""This package is a backend for Intel's OpenVINO, on this machine's CPU, GPU or NPU."""
 
 import platform
 import re
@@ -16,6 +16,8 @@ _NO_VNNI = "This CPU's int8 sums may saturate, so the quantized model runs on fl
 
 
 class OpenVinoOptions(sdk.Settings):
+    """OpenVinoOptions holds the `options` of an `openvino` row."""
+
     device: Literal["cpu", "gpu", "npu"] = "cpu"
     properties: dict[str, str] = {}
     """OpenVINO's own, such as PERFORMANCE_HINT."""
@@ -33,13 +35,15 @@ def _openvino() -> Any:
 
 
 def _int8_saturates() -> bool:
-    """Without VNNI, x86 sums pairs of int8 products in 16 bits. The conformance kit shows it."""
+    """Return True on x86 without VNNI, which sums pairs of int8 products in 16 bits."""
     flags = Path("/proc/cpuinfo")
     is_x86 = platform.machine().lower() in {"x86_64", "amd64"}
     return is_x86 and not (flags.exists() and "vnni" in flags.read_text())
 
 
 class OpenVinoStages:
+    """OpenVinoStages is the Converter, the Compiler and the Runtime of a row."""
+
     def __init__(self, row: OpenVinoRow) -> None:
         self._row = row
         self._unit = row.options.device
@@ -109,6 +113,8 @@ class OpenVinoStages:
 
 
 class OpenVinoBackend(sdk.Backend[OpenVinoOptions]):
+    """OpenVinoBackend is the plugin that the entry point names."""
+
     api_version = 1
     summary = "Intel's OpenVINO, on this machine's CPU, GPU or NPU"
     options = OpenVinoOptions

@@ -33,7 +33,7 @@ from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.project.project import Project
 from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import remote_session
-from npucore.vision.fusing import fusion_of
+from npucore.vision.fusing import fusion_of, with_result_names
 from npucore.vision.pipeline import Stopwatch
 from npucore.vision.results import apply_steps
 
@@ -144,9 +144,7 @@ class RowDiagnosis:
         with at_stage("run"), remote_session(deployment, project.workers) as session:
             title = running_on(self._row, session.execution)
             outputs = list(session.stream(project.progress.track(title, feeds, len(feeds))))
-        if manifest.result_names:
-            names = manifest.result_names
-            outputs = [dict(zip(names, sample.values(), strict=True)) for sample in outputs]
+        outputs = [with_result_names(sample, self._pipeline) for sample in outputs]
         self._warn(*manifest.warnings, *session.execution.warnings)
         self._add_stage("backend", outputs, session.execution.executed_on)
         return outputs
@@ -163,9 +161,7 @@ class RowDiagnosis:
             self._warn(f"The backend could not be tapped: {error}")
             return
         if not self._row.fuse and worst_sqnr_db([outputs[worst]], [tensors]) < SQNR_LIMIT_DB:
-            self._warn(
-                "Taps changed the backend's result, so a fault in a fused kernel could go unseen."
-            )
+            self._warn("Taps changed the backend's result, so a faulty fused kernel may go unseen.")
         self.result = updated(
             self.result,
             layers_tapped=len(tensors) - len(sample),

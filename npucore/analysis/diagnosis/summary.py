@@ -39,9 +39,7 @@ def with_summary(
         reached = _shown(stages["backend"])
         summary.insert(0, f"{opening} backend reaches {reached} on {row.samples} samples.")
     if row.layers_tapped and row.divergence is None:
-        summary.append(
-            f"All {row.layers_tapped} layers tapped on the backend match our simulation."
-        )
+        summary.append(f"All {row.layers_tapped} tapped layers match our simulation.")
     # A missed gate is a symptom, so it comes after the causes.
     return updated(row, alarms=(*causes, *misses), summary=summary)
 

@@ -91,9 +91,8 @@ class Search:
 
         def mix(count: int) -> Trial:
             nodes = dict.fromkeys(node for group in groups[:count] for node in group)
-            promoted = {
-                n: _at_least(base.overrides.get(n, finer), finer, self._rules) for n in nodes
-            }
+            present = {node: base.overrides.get(node, finer) for node in nodes}
+            promoted = {node: _at_least(present[node], finer, self._rules) for node in nodes}
             recipe = base.model_copy(update={"overrides": base.overrides | promoted})
             title = f"{base.precision}, {counted(len(nodes), 'node')} in {finer}"
             return self._try(title, "mix", recipe)

@@ -41,7 +41,7 @@ _HELD_OUT_SAMPLES = 500
 _ATTRIBUTION_SAMPLES = 8
 _SIMULATOR_SAMPLES = 16
 
-_RecordT = TypeVar("_RecordT", bound=Record)
+_ResultT = TypeVar("_ResultT")
 
 
 class OutOfTimeError(Exception):
@@ -77,14 +77,6 @@ class TuningData:
 class _Simulated(Record):
     scores: Scores
     bit_operations: float
-
-
-class _Price(Record):
-    estimate: Latency | None
-
-
-class _Promotions(Record):
-    groups: list[list[str]]
 
 
 class TrialRunner:
@@ -130,34 +122,32 @@ class TrialRunner:
     def priced(self, trial: Trial) -> Trial:
         """Return the trial with the backend's latency estimate, if the backend makes one."""
 
-        def price(row: ResolvedRow, scratch: Path) -> _Price:
+        def price(row: ResolvedRow, scratch: Path) -> list[Latency | None]:
             parts = self._quantize(row, scratch).on_target.values()
             with self._project.workers.take(row) as worker:
-                answers = [estimate_latency(worker, part.quantized)[0] for part in parts]
-            estimates = [estimate for estimate in answers if estimate is not None]
-            if len(estimates) < len(parts):
-                return _Price(estimate=None)
-            return _Price(
-                estimate=sum_of_parts(estimates) if self._converted.is_split else estimates[0]
-            )
+                return [estimate_latency(worker, part.quantized)[0] for part in parts]
 
-        result = self._cached(_Price, price, trial.recipe, f"pricing {trial.title}")
-        return updated(trial, estimate=result.estimate)
+        answers = self._cached(list[Latency | None], price, trial.recipe, f"pricing {trial.title}")
+        estimates = [estimate for estimate in answers if estimate is not None]
+        if len(estimates) < len(answers):
+            return trial
+        estimate = sum_of_parts(estimates) if self._converted.is_split else estimates[0]
+        return updated(trial, estimate=estimate)
 
     def promotions(self, recipe: Recipe, finer: Precision) -> list[list[str]]:
         """Return groups of nodes to raise to `finer`, the most rewarding first."""
 
-        def rank(row: ResolvedRow, scratch: Path) -> _Promotions:
+        def rank(row: ResolvedRow, scratch: Path) -> list[list[str]]:
             converted, search = self._converted, self._data.search
             quantized = quantize_for_analysis(row, converted, self._project.calibration(), scratch)
             positions = [search[index] for index in spread(len(search), _ATTRIBUTION_SAMPLES)]
             samples = [next(iter(self._data.reference.dataset.pick([at]))) for at in positions]
             noise = NoiseAnalysis(row, converted, quantized).contributions(samples)
             on_target = self._project.model.nodes.keys() - converted.cpu_nodes
-            return _Promotions(groups=promotion_order(noise, recipe.precision, finer, on_target))
+            return promotion_order(noise, recipe.precision, finer, on_target)
 
         title = "ranking the layers"
-        return self._cached(_Promotions, rank, recipe, title, key=finer, may_skip=True).groups
+        return self._cached(list[list[str]], rank, recipe, title, key=finer, may_skip=True)
 
     def confirm(self, trial: Trial) -> ComparedRow:
         """Return the recipe's results on the real backend, on samples that the search never saw."""
@@ -201,18 +191,18 @@ class TrialRunner:
 
     def _cached(
         self,
-        result_type: type[_RecordT],
-        work: Callable[[ResolvedRow, Path], _RecordT],
+        result_type: type[_ResultT],
+        work: Callable[[ResolvedRow, Path], _ResultT],
         recipe: Recipe,
         title: str,
         *,
         key: object = None,
         may_skip: bool = False,
-    ) -> _RecordT:
+    ) -> _ResultT:
         project = self._project
         row = replace(self.row, recipe=recipe)
 
-        def produce(folder: Path) -> None:
+        def compute(folder: Path) -> _ResultT:
             if may_skip and time.monotonic() >= self._deadline:
                 raise OutOfTimeError
             with (
@@ -220,13 +210,11 @@ class TrialRunner:
                 tempfile.TemporaryDirectory(dir=project.scratch) as scratch,
                 at_stage("quantize"),
             ):
-                result = work(row, Path(scratch))
-            (folder / "result.json").write_text(result.model_dump_json(), encoding="utf-8")
+                return work(row, Path(scratch))
 
         calibration = project.calibration()
         data = [calibration.dataset.digest if calibration else None, self._data.reference.digest]
         # The configured row decides the split, so its key counts as well.
         rows = [Builder(project, self.row).key, Builder(project, row).key]
-        entry_key = digest(rows, data, self._data.search, result_type.__name__, key)
-        folder = project.cache.fetch("trial", entry_key, produce).path
-        return result_type.model_validate_json((folder / "result.json").read_bytes())
+        entry_key = digest(rows, data, self._data.search, work.__name__, key)
+        return project.cache.fetch_value("trial", entry_key, result_type, compute)[0]

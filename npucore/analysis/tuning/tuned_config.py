@@ -21,9 +21,7 @@ def tuned_config(project: Project, results: Collection[TunedRow]) -> str:
     content = config.model_dump(mode="json", exclude_unset=True, exclude={"quantization"})
     kept_texts = {text.casefold() for text in _texts_in(project.pipeline.dump())}
     for key in content.keys() & {"preprocess", "postprocess"}:
-        content[key] = [
-            _with_absolute_paths(s, project.loaded.base, kept_texts) for s in content[key]
-        ]
+        content[key] = _with_absolute_paths(content[key], project.loaded.base, kept_texts)
     if config.extensions:
         extensions = project.extensions.options.items()
         content["extensions"] = [{name: given} if given else name for name, given in extensions]

@@ -124,9 +124,7 @@ class _ClusterRunner:
         self._counted_at = self._last_seen_at = time.monotonic()
         self._capacity = self._count()
         # A task takes the whole of a device, so that nothing runs beside a timing.
-        amounts = (
-            [worker["resources"][device] for worker in self._suitable_workers()] if device else []
-        )
+        amounts = [worker["resources"][device] for worker in self._suitable_workers() if device]
         self._executor = cluster.client.get_executor(
             pure=False, resources={device: min(amounts, default=1)} if device else None
         )
@@ -144,9 +142,7 @@ class _ClusterRunner:
         if self._capacity:
             self._last_seen_at = now
         elif now - self._last_seen_at > min(_WORKER_TIMEOUT_S, self._request.timeout):
-            raise BackendError(
-                "no worker is left for this row. Start one, and run again to resume."
-            )
+            raise BackendError("no worker is left for this row. Start one, and rerun to resume.")
         return max(self._capacity, 1)
 
     def submit(self, samples: Sequence[Sample]) -> Future[list[Sample]]:

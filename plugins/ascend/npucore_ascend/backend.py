@@ -4,19 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from npucore.sdk import (
-    Backend,
-    Compiler,
-    Converter,
-    Fusion,
-    InputError,
-    Inspection,
-    Precision,
-    RangeMethod,
-    Runtime,
-    TargetRules,
-    hookimpl,
-)
+from npucore import sdk
 from npucore_ascend import aipp
 from npucore_ascend.cann import find_cann
 from npucore_ascend.inspection import inspect_om
@@ -44,7 +32,7 @@ def _has_integer_form(node: "ir.Node") -> bool:
     return (rank < 5 or dilations[0] == 1) if node.op_type == "Conv" else rank == 2
 
 
-class AscendBackend(Backend[AscendOptions]):
+class AscendBackend(sdk.Backend[AscendOptions]):
     """AscendBackend writes a deploy model, and compiles it where CANN is installed."""
 
     api_version = 1
@@ -59,26 +47,28 @@ class AscendBackend(Backend[AscendOptions]):
     def validate(self, row: AscendRow) -> None:
         options, mode = row.options, precision_mode_of(row)
         if row.recipe.has_integers and mode in {"origin", "cube_fp16in_fp32out"}:
-            raise InputError(f"atc cannot compile int8 layers in precision mode {mode}. Use fp16.")
+            raise sdk.InputError(
+                f"atc cannot compile int8 layers in precision mode {mode}. Use fp16."
+            )
         if mode == "mixed_bfloat16" and not family_of(row).has_bf16:
-            raise InputError(f"options.precision_mode: {row.target} has no bfloat16.")
+            raise sdk.InputError(f"options.precision_mode: {row.target} has no bfloat16.")
         if gears := options.batch_gears or options.image_gears:
             if row.recipe.has_integers:
-                raise InputError("atc takes no gears for int8 models. Set precision: fp16.")
+                raise sdk.InputError("atc takes no gears for int8 models. Set precision: fp16.")
             if options.batch_gears and options.image_gears:
-                raise InputError("options: give batch_gears or image_gears, not both.")
+                raise sdk.InputError("options: give batch_gears or image_gears, not both.")
             if not 2 <= len(set(gears)) == len(gears) <= 100:
-                raise InputError("options: atc takes 2 to 100 gears, all different.")
+                raise sdk.InputError("options: atc takes 2 to 100 gears, all different.")
 
-    def rules(self, row: AscendRow) -> TargetRules:
-        return TargetRules(
-            precisions=frozenset({Precision.FP32, Precision.FP16, Precision.W8A8}),
+    def rules(self, row: AscendRow) -> sdk.TargetRules:
+        return sdk.TargetRules(
+            precisions=frozenset({sdk.Precision.FP32, sdk.Precision.FP16, sdk.Precision.W8A8}),
             integer_layers=_has_integer_form,
             per_channel_ops=frozenset({"Conv", "ConvTranspose"}),
             custom_ops=frozenset(row.options.custom_ops),
         )
 
-    def cannot_fuse(self, row: AscendRow, fusion: Fusion) -> str | None:
+    def cannot_fuse(self, row: AscendRow, fusion: sdk.Fusion) -> str | None:
         if row.options.batch_gears or row.options.image_gears:
             first = (*fusion.before, *fusion.after)[0]
             return f"{first.name} cannot be fused into a model with gears."
@@ -95,26 +85,26 @@ class AscendBackend(Backend[AscendOptions]):
         cann = find_cann(row.options)
         return {"CANN": cann.version} if cann else {}
 
-    @hookimpl
-    def npucore_range_methods(self) -> Mapping[str, RangeMethod]:
+    @sdk.hookimpl
+    def npucore_range_methods(self) -> Mapping[str, sdk.RangeMethod]:
         return METHODS
 
-    @hookimpl
-    def npucore_converter(self, row: AscendRow) -> Converter:
+    @sdk.hookimpl
+    def npucore_converter(self, row: AscendRow) -> sdk.Converter:
         from npucore_ascend.converter import AscendConverter  # ONNX is slow to import.
 
         return AscendConverter(row)
 
-    @hookimpl
-    def npucore_compiler(self, row: AscendRow) -> Compiler:
+    @sdk.hookimpl
+    def npucore_compiler(self, row: AscendRow) -> sdk.Compiler:
         from npucore_ascend.compiler import AscendCompiler
 
         return AscendCompiler(row)
 
-    @hookimpl
-    def npucore_runtime(self, row: AscendRow) -> Runtime:
+    @sdk.hookimpl
+    def npucore_runtime(self, row: AscendRow) -> sdk.Runtime:
         return AscendRuntime(row)
 
-    @hookimpl
-    def npucore_inspect(self, path: Path) -> Inspection | None:
+    @sdk.hookimpl
+    def npucore_inspect(self, path: Path) -> sdk.Inspection | None:
         return inspect_om(path) if path.suffix.lower() == ".om" else None

@@ -8,17 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from npucore.sdk import (
-    BackendError,
-    Compiled,
-    Latency,
-    Placement,
-    Quantized,
-    TensorSpec,
-    count_macs,
-    load_model,
-    save_model,
-)
+from npucore import sdk
 from npucore_ascend import aipp, gears
 from npucore_ascend.atc import compile_deploy
 from npucore_ascend.bundle_files import AIPP, DEPLOY, KEEP, SCRIPT, CompiledDetails
@@ -35,14 +25,14 @@ class AscendCompiler:
     def __init__(self, row: AscendRow) -> None:
         self._row = row
 
-    def compile(self, quantized: Quantized, folder: Path) -> Compiled:
+    def compile(self, quantized: sdk.Quantized, folder: Path) -> sdk.Compiled:
         row = self._row
         options, fusion = row.options, quantized.fusion
         model = deploy_model(quantized, options.custom_ops)
         if axes := gears.gear_axes(options):
             gears.require_gears_work(quantized.source, options)
             gears.open_axes(model, axes)
-        save_model(model, folder / DEPLOY)
+        sdk.save_model(model, folder / DEPLOY)
         if fusion is not None and fusion.before:
             (folder / AIPP).write_text(aipp.as_text(aipp.settings_for(fusion, family_of(row))))
         # A node that was spelled out for an older opset keeps its precision in all its parts.
@@ -59,31 +49,37 @@ class AscendCompiler:
             image_gear=shape[2:] if options.image_gears else (),
             nodes=tuple(quantized.source.nodes),
         )
-        placement = Placement.all_on("npu", quantized.source)
+        placement = sdk.Placement.all_on("npu", quantized.source)
         return self._finish(details, quantized.source.inputs, placement, folder)
 
     def adopt(
-        self, file: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], folder: Path
-    ) -> Compiled:
+        self,
+        file: Path,
+        inputs: Sequence[sdk.TensorSpec],
+        outputs: Sequence[sdk.TensorSpec],
+        folder: Path,
+    ) -> sdk.Compiled:
         """Take an .om file, or a deploy model from one of Huawei's quantizers."""
         if file.suffix.lower() != ".onnx":
             read_header(file)
             shutil.copyfile(file, folder / "model.om")
             details = CompiledDetails(om="model.om").model_dump(mode="json")
-            return Compiled(files=("model.om",), processor="npu", placement=None, details=details)
+            return sdk.Compiled(
+                files=("model.om",), processor="npu", placement=None, details=details
+            )
         model = ir.load(file)
         model.graph.sort()
         for node in model.graph:  # msmodelslim writes an integer, which atc would read as 0.
             if node.op_type in {"AscendQuant", "AscendAntiQuant"}:
                 offset = float(node.attributes["offset"].value)
                 node.attributes.add(ir.AttrFloat32("offset", offset))
-        saved = save_model(model, folder / DEPLOY)
+        saved = sdk.save_model(model, folder / DEPLOY)
         names = [spec.name for spec in (*inputs, *outputs)]
         if [spec.name for spec in (*saved.inputs, *saved.outputs)] != names:
-            raise BackendError(f"{file} has other inputs or outputs. Is it the same model?")
+            raise sdk.BackendError(f"{file} has other inputs or outputs. Is it the same model?")
         return self._finish(CompiledDetails(), inputs, None, folder)
 
-    def estimate(self, quantized: Quantized) -> Latency | None:
+    def estimate(self, quantized: sdk.Quantized) -> sdk.Latency | None:
         """Return the least time that the chip's peak arithmetic and memory bandwidth allow."""
         target, source = self._row.target, quantized.source
         peak = self._row.options.peak or PEAKS.get(str(target))
@@ -92,10 +88,10 @@ class AscendCompiler:
         seconds = traffic = 0.0
         for spec in (*source.inputs, *source.outputs):
             traffic += math.prod(size or 0 for size in spec.shape) * np.dtype(spec.dtype).itemsize
-        for node in load_model(source).graph:
+        for node in sdk.load_model(source).graph:
             is_integer = quantized.plan.precisions.get(str(node.name)) == "w8a8"
             rate = peak.int8_tops if is_integer else peak.fp16_tflops or peak.int8_tops
-            macs = count_macs(node) or 0
+            macs = sdk.count_macs(node) or 0
             seconds += 2 * macs / (rate * 1e12)
             weight = node.inputs[1] if macs else None
             if weight is not None and weight.const_value is not None:
@@ -104,19 +100,19 @@ class AscendCompiler:
             seconds = max(seconds, traffic / (peak.memory_gb_s * 1e9))
         if not seconds:
             return None
-        return Latency(source="roofline", p50_ms=1000 * seconds, estimated_for=target)
+        return sdk.Latency(source="roofline", p50_ms=1000 * seconds, estimated_for=target)
 
     def _finish(
         self,
         details: CompiledDetails,
-        inputs: Sequence[TensorSpec],
-        placement: Placement | None,
+        inputs: Sequence[sdk.TensorSpec],
+        placement: sdk.Placement | None,
         folder: Path,
-    ) -> Compiled:
+    ) -> sdk.Compiled:
         om, passes = compile_deploy(self._row, find_cann(self._row.options), inputs, folder)
         details = details.model_copy(update={"om": om, "fusion_passes": passes})
         warning = f"atc has not run, so the bundle has no .om. Run its {SCRIPT} on a CANN machine."
-        return Compiled(
+        return sdk.Compiled(
             files=(om,) if om else (),
             processor="npu",
             placement=placement,

@@ -2,20 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from npucore.sdk import (
-    BackendError,
-    Bundle,
-    Execution,
-    Latency,
-    LayerTime,
-    NoDeviceError,
-    Profile,
-    Sample,
-    Session,
-    UnavailableError,
-    listed,
-    time_runs,
-)
+from npucore import sdk
 from npucore_ascend.bundle_files import DEPLOY, CompiledDetails
 from npucore_ascend.cann import find_cann
 from npucore_ascend.card import CardModel, card_name
@@ -28,7 +15,7 @@ class AscendRuntime:
     def __init__(self, row: AscendRow) -> None:
         self._row = row
 
-    def open(self, bundle: Bundle) -> Session:
+    def open(self, bundle: sdk.Bundle) -> sdk.Session:
         details = CompiledDetails.model_validate(bundle.manifest.compiled.details)
         named = self._row.execute_on
         warnings = []
@@ -36,13 +23,13 @@ class AscendRuntime:
         if named != "emulator":
             try:
                 return CardSession(self._row, bundle, details)
-            except UnavailableError as error:
+            except sdk.UnavailableError as error:
                 if named == "device" or not can_emulate:
                     raise
-                if not isinstance(error, NoDeviceError):
+                if not isinstance(error, sdk.NoDeviceError):
                     warnings.append(f"No card was used: {error}")
         if not can_emulate:
-            raise UnavailableError("the emulator cannot read an .om. Give its deploy model.")
+            raise sdk.UnavailableError("the emulator cannot read an .om. Give its deploy model.")
         from npucore_ascend.emulator import EmulatorSession  # ONNX is slow to import.
 
         return EmulatorSession(bundle, details, warnings)
@@ -51,53 +38,55 @@ class AscendRuntime:
 class CardSession:
     """This Session runs and times a bundle on an Ascend card."""
 
-    def __init__(self, row: AscendRow, bundle: Bundle, details: CompiledDetails) -> None:
+    def __init__(self, row: AscendRow, bundle: sdk.Bundle, details: CompiledDetails) -> None:
         if not details.om:
-            raise NoDeviceError("the bundle has no .om. Build it where CANN is installed.")
+            raise sdk.NoDeviceError("the bundle has no .om. Build it where CANN is installed.")
         card = card_name()
         if card != row.target:
-            raise UnavailableError(f"built for {row.target}, but the card is {card}. Set target.")
+            raise sdk.UnavailableError(
+                f"built for {row.target}, but the card is {card}. Set target."
+            )
         self._row, self._bundle, self._nodes = row, bundle, details.nodes
         self._inputs, self._outputs = bundle.manifest.inputs, bundle.manifest.outputs
         om = bundle.path / details.om
         self._model = CardModel(om, row.options.device, details, self._inputs, self._outputs)
 
-    def describe(self) -> Execution:
+    def describe(self) -> sdk.Execution:
         description = f"pyACL on {self._row.target}, device {self._row.options.device}"
-        return Execution(executed_on="device", processor="npu", description=description)
+        return sdk.Execution(executed_on="device", processor="npu", description=description)
 
-    def run(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+    def run(self, samples: Sequence[sdk.Sample]) -> Sequence[sdk.Sample]:
         names = [spec.name for spec in self._outputs]
         inputs = ([sample[spec.name] for spec in self._inputs] for sample in samples)
         return [dict(zip(names, self._model.execute(arrays), strict=True)) for arrays in inputs]
 
-    def time(self, sample: Sample, runs: int) -> Sequence[float]:
+    def time(self, sample: sdk.Sample, runs: int) -> Sequence[float]:
         """Return times that include the copies to the card and back, as an application sees."""
-        return time_runs(lambda: self.run([sample]), runs)
+        return sdk.time_runs(lambda: self.run([sample]), runs)
 
-    def profile(self, sample: Sample, warmup: int, runs: int) -> Profile:
-        latency = Latency.from_runs(self.time(sample, warmup + runs), warmup)
+    def profile(self, sample: sdk.Sample, warmup: int, runs: int) -> sdk.Profile:
+        latency = sdk.Latency.from_runs(self.time(sample, warmup + runs), warmup)
         warnings = []
         try:
             layers = tuple(self._layers(sample))
-        except BackendError as error:
+        except sdk.BackendError as error:
             layers = ()
             warnings.append(f"No per-operator times, so AI CPU fallback is unchecked: {error}")
-        if on_cpu := listed(layer.node for layer in layers if layer.on_cpu):
+        if on_cpu := sdk.listed(layer.node for layer in layers if layer.on_cpu):
             warnings.append(f"These ran on the slow AI CPU, not on the AI Core: {on_cpu}.")
         latency = latency.model_copy(update={"warnings": tuple(warnings)})
-        return Profile(latency=latency, layers=layers)
+        return sdk.Profile(latency=latency, layers=layers)
 
     def close(self) -> None:
         self._model.close()
 
-    def _layers(self, sample: Sample) -> Iterator[LayerTime]:
+    def _layers(self, sample: sdk.Sample) -> Iterator[sdk.LayerTime]:
         from npucore_ascend.msprof import profile_operators  # Also a program, so not loaded early.
 
         cann = find_cann(self._row.options)
         msprof = cann.tool("msprof") if cann else None
         if msprof is None:
-            raise BackendError("msprof was not found.")
+            raise sdk.BackendError("msprof was not found.")
         # atc joins the names of the nodes that it fuses.
         by_length = sorted(self._nodes, key=len, reverse=True)
         for layer in profile_operators(msprof, self._bundle, sample, self._row.options.device):

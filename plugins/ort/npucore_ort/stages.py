@@ -3,23 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from npucore.sdk import (
-    BackendError,
-    Bundle,
-    Compiled,
-    Execution,
-    Model,
-    OnnxSession,
-    Placement,
-    Quantized,
-    Review,
-    Session,
-    UnavailableError,
-    cpu_name,
-    listed,
-    onnxruntime_version,
-    session_options,
-)
+from npucore import sdk
 from npucore_ort.options import CPU_PROVIDER, OrtOptions
 
 
@@ -28,19 +12,21 @@ class OrtStages:
 
     def __init__(self, options: OrtOptions) -> None:
         self._options = options
-        self._title = f"ONNX Runtime {onnxruntime_version()}"
+        self._title = f"ONNX Runtime {sdk.onnxruntime_version()}"
 
-    def convert(self, model: Model, folder: Path) -> Model:
+    def convert(self, model: sdk.Model, folder: Path) -> sdk.Model:
         return model
 
-    def check(self, quantized: Quantized) -> Review:
+    def check(self, quantized: sdk.Quantized) -> sdk.Review:
         reason = f"{self._options.provider} does not take it."
-        return Review.of(quantized, self._title, dict.fromkeys(self._fallback(quantized), reason))
+        return sdk.Review.of(
+            quantized, self._title, dict.fromkeys(self._fallback(quantized), reason)
+        )
 
-    def compile(self, quantized: Quantized, folder: Path) -> Compiled:
+    def compile(self, quantized: sdk.Quantized, folder: Path) -> sdk.Compiled:
         options = self._options
         if fallback := self._fallback(quantized):
-            raise BackendError(f"{options.provider} does not take {listed(fallback)}.")
+            raise sdk.BackendError(f"{options.provider} does not take {sdk.listed(fallback)}.")
         warnings = []
         if options.provider == CPU_PROVIDER and "fp16" in quantized.plan.precisions.values():
             warnings.append(
@@ -48,27 +34,29 @@ class OrtStages:
                 "float16 weights, so an NPU's float16 can be less accurate than this row."
             )
         name = quantized.model.path.name
-        return Compiled(
+        return sdk.Compiled(
             files=tuple(file for file in (name, f"{name}.data") if (folder / file).exists()),
             processor=options.unit,
-            placement=Placement.all_on(options.unit, quantized.source),
+            placement=sdk.Placement.all_on(options.unit, quantized.source),
             warnings=tuple(warnings),
         )
 
-    def open(self, bundle: Bundle) -> Session:
+    def open(self, bundle: sdk.Bundle) -> sdk.Session:
         options = self._options
         session = self._session(bundle.path / str(bundle.manifest.model))
         # The bundle may have moved to a machine whose provider takes less.
         if left := self._left_to_cpu(session):
-            raise BackendError(f"{options.provider} does not take {listed(left)} on this machine.")
-        execution = Execution(
+            raise sdk.BackendError(
+                f"{options.provider} does not take {sdk.listed(left)} on this machine."
+            )
+        execution = sdk.Execution(
             executed_on="host",
             processor=options.unit,
-            description=f"{self._title}, {options.provider}, on a host with {cpu_name()}",
+            description=f"{self._title}, {options.provider}, on a host with {sdk.cpu_name()}",
         )
-        return OnnxSession(session, execution)
+        return sdk.OnnxSession(session, execution)
 
-    def _fallback(self, quantized: Quantized) -> tuple[str, ...]:
+    def _fallback(self, quantized: sdk.Quantized) -> tuple[str, ...]:
         left = self._left_to_cpu(self._session(quantized.model.path))
         return quantized.user_nodes(left)
 
@@ -82,12 +70,14 @@ class OrtStages:
         import onnxruntime
 
         options = self._options
-        settings = session_options()
+        settings = sdk.session_options()
         settings.intra_op_num_threads = options.threads
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         wanted = [(options.provider, options.provider_options)]
         session = onnxruntime.InferenceSession(str(model), settings, wanted, enable_fallback=False)
         # A provider that fails to load is dropped with only a line in the log.
         if options.provider not in session.get_providers():
-            raise UnavailableError(f"{options.provider} did not load. Check its drivers and log.")
+            raise sdk.UnavailableError(
+                f"{options.provider} did not load. Check its drivers and log."
+            )
         return session

@@ -117,7 +117,8 @@ def create_stream():
 
 @_call(rt, True)
 def malloc(size, policy):
-    assert (size > 0, policy in {0, 1, 2}) == (True, True)
+    assert size > 0
+    assert policy in {0, 1, 2}
     # No real address, so that reading device memory from the host would crash.
     return _hold("device memory", memory=np.full(size, 0xAB, np.uint8))
 
@@ -163,7 +164,7 @@ def load_from_file(path):
     model.gear = max(model.gears, default=[])
     zeros = {name: np.zeros(shape, dtype) for name, shape, dtype in _inputs(model)}
     sizes = [aipp_frame_bytes(model.aipp)] if model.aipp else [a.nbytes for a in zeros.values()]
-    model.input_sizes = sizes + [16] * bool(model.gears)
+    model.input_sizes = [*sizes, 16] if model.gears else sizes
     model.output_sizes = [array.nbytes for array in run_deploy(graph, zeros)]
     return handle
 

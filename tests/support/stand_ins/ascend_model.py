@@ -127,7 +127,8 @@ def _nms(boxes, scores, score_threshold, iou_threshold, max_size_per_class, max_
         kept = []
         for at in np.argsort(-column, kind="stable"):
             is_alone = all(iou(boxes[at], boxes[other]) <= iou_threshold for other in kept)
-            kept += [at] * bool(column[at] > score_threshold and is_alone)
+            if column[at] > score_threshold and is_alone:
+                kept.append(at)
         found += [[*boxes[at], column[at], kind] for at in kept[:max_size_per_class]]
     found = sorted(found, key=lambda row: -row[4])[:max_total_size]
     rows = np.array([found + [[0] * 6] * (max_total_size - len(found))], np.float32)

@@ -46,7 +46,7 @@ def _quantizer(tool, version):
         "--use_per_channel_quantization": SWITCH,
         "--use_per_row_quantization": SWITCH,
     }
-    algorithms = MANY | one_of("cle", *["bc"] * is_old)
+    algorithms = MANY | (one_of("cle", "bc") if is_old else one_of("cle"))
     if tool == "qairt-quantizer":
         return flags | {
             "--enable_float_fallback" if is_late else "--float_fallback": SWITCH
@@ -57,7 +57,8 @@ def _quantizer(tool, version):
             ),
             "--param_quantizer_schema": one_of("asymmetric", "symmetric"),
         }
-    methods = one_of("tf", "enhanced", "symmetric", *["adjusted"] * (tool == "qnn-onnx-converter"))
+    only_in_qnn = ["adjusted"] if tool == "qnn-onnx-converter" else []
+    methods = one_of("tf", "enhanced", "symmetric", *only_in_qnn)
     flags |= {"--param_quantizer": methods, "--act_quantizer": methods, "--algorithms": algorithms}
     return flags if is_old else flags | {"--float_fallback": SWITCH}
 
