@@ -11,19 +11,35 @@ from pathlib import Path
 
 import npucore
 
-WORDS = {"pass": "yes", "unsupported": "no", "fell_back": "CPU", "fail": "**fails**"}
 INTRODUCTION = """\
 # Operators
 
-ONNX {onnx}'s own tests, up to two an operator, at each backend's finest precision
-and default target. Weights, shapes and axes are constants.
-`scripts/operator_table.py` writes this page, and
-`npucore plugin test NAME --check onnx_cases` gives the reasons.
+This table comes from ONNX {onnx}'s own tests, with up to two cases for each operator. They run at
+each backend's finest precision and default target, with weights, shapes and axes as constants.
+`scripts/operator_table.py` writes this page, and `npucore plugin test NAME --check onnx_cases`
+gives the reason for each result.
 
-`no` is a refusal by `check`. `fails` passed `check`, and then gave an error or under 45 dB. Without
-CANN, `ascend` shows its list of parsers and our emulator, not atc.
+| Result | Meaning |
+|---|---|
+| yes | Every case ran, and matched the reference to 45 dB. |
+| no | `check` refused every case. A case may have shapes or attributes that your model does not. |
+| 1 of 2 | One case ran, and `check` refused the other. |
+| **fails** | A case passed `check`, and then gave an error or less than 45 dB. |
+
+`qnn` and `snpe` ran on Qualcomm's simulator. `ascend` shows CANN's list of parsers and our
+emulator, and not atc.
 
 """
+
+
+def cell(statuses: list[str]) -> str:
+    """Return the table's word for the results of one operator's cases."""
+    if not statuses:
+        return "-"
+    if "fail" in statuses:
+        return "**fails**"
+    passed = statuses.count("pass")
+    return {0: "no", len(statuses): "yes"}.get(passed, f"{passed} of {len(statuses)}")
 
 
 def main(*backends: str) -> None:
@@ -34,16 +50,14 @@ def main(*backends: str) -> None:
     found = defaultdict(lambda: defaultdict(list))
     for run in runs:
         for outcome in run.results:
-            found[outcome.subject.split()[0]][run.backend].append(WORDS[outcome.status])
+            found[outcome.subject.split()[0]][run.backend].append(outcome.status)
+            if outcome.status == "unavailable":
+                sys.exit(f"{run.backend} is unavailable: {outcome.detail}")
             if outcome.status == "fail":
                 print(run.backend, outcome.subject, outcome.detail[:200].replace("\n", " "))
-    alike = defaultdict(list)
-    for operator, words in sorted(found.items()):
-        cells = (", ".join(sorted(set(words[name]), reverse=True)) or "-" for name in backends)
-        alike[" | ".join(cells)].append(operator)
-    lines = [f"| {' | '.join(backends)} | Operators |", "|---" * (len(backends) + 1) + "|"]
-    for cells, operators in sorted(alike.items(), key=lambda group: -len(group[1])):
-        lines.append(f"| {cells} | {', '.join(operators)} |")
+    lines = [f"| Operator | {' | '.join(backends)} |", "|---" * (len(backends) + 1) + "|"]
+    for operator, statuses in sorted(found.items()):
+        lines.append(f"| {operator} | {' | '.join(cell(statuses[name]) for name in backends)} |")
     text = INTRODUCTION.format(onnx=version("onnx")) + "\n".join(lines) + "\n"
     (Path(__file__).parents[1] / "docs/operators.md").write_text(text)
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 PROJECT = "npucore"
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
+"""The decorator that marks a plugin's method as one of the hooks."""
 
 
 @hookspec(firstresult=True)

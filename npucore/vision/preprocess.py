@@ -20,12 +20,12 @@ def _repeated(count: int) -> BeforeValidator:
 SizeSetting = Annotated[tuple[PositiveInt, PositiveInt], _repeated(2)]
 _PerChannel = Annotated[tuple[float, ...], Field(min_length=1), _repeated(1)]
 
-# YUV to RGB in 256ths, and the black level of Y.
 YUV_MATRICES = {
     "bt601": ([[298, 0, 409], [298, -100, -208], [298, 516, 0]], 16),
     "bt709": ([[298, 0, 459], [298, -55, -136], [298, 541, 0]], 16),
     "jpeg": ([[256, 0, 359], [256, -88, -183], [256, 454, 0]], 0),
 }
+"""The matrix from YUV to RGB in 256ths, and the black level of Y, for each `matrix` of `nv12`."""
 
 
 class FrameSize(Preprocess):

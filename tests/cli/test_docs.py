@@ -2,8 +2,10 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import jsonschema
@@ -53,7 +55,7 @@ def test_each_config_is_valid_for_the_schema_and_the_product(text):
     shown = {"backends": shown} if isinstance(shown, list) else shown
     config = {"model": "model.onnx", "backends": ["ort"]} | shown
     jsonschema.validate(config, SCHEMA)
-    assert all(isinstance(job, ResolvedRow) for job in resolve_rows(load_config(config), {}))
+    assert all(isinstance(row, ResolvedRow) for row in resolve_rows(load_config(config), {}))
     Pipeline.parse(config, OPERATORS, ROOT / "examples").sizes()
 
 
@@ -97,6 +99,29 @@ def test_the_example_of_several_models_runs(tmp_path, monkeypatch):
     exec(blocks("python", [APPLICATIONS])[1], names)
     assert [row.name for row in names["report"].results] == ["encoder"]
     assert np.allclose(names["result"], np.tanh(np.tanh(cases[0])), atol=0.05)
+
+
+def test_the_generated_reference_is_current():
+    for path, text in runpy.run_path(str(ROOT / "scripts/api_reference.py"))["pages"]().items():
+        assert (ROOT / path).read_text() == text, "run: python scripts/api_reference.py"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("qualcomm")
+def test_the_tutorial_works_as_written(workspace, monkeypatch):
+    tutorial = [ROOT / "docs/tutorial.md"]
+    setup, *lines = "".join(blocks("sh", tutorial)).splitlines()
+    (workspace.path / "npucore").symlink_to(ROOT / "npucore")
+    subprocess.run(setup, shell=True, cwd=workspace.path, check=True)
+    workspace.path /= "digits"
+    monkeypatch.chdir(workspace.path)
+    Path("digits.yaml").write_text(*blocks("yaml", tutorial))
+    for line in lines:
+        done = workspace.cli(*shlex.split(line, comments=True)[1:])
+        assert done.returncode == (1 if "exits with 1" in line else 0), done.stdout + done.stderr
+    names = {}
+    exec(*blocks("python", tutorial), names)
+    assert names["digit"] == np.load("labels.npy")[0]
 
 
 def test_each_link_leads_somewhere():

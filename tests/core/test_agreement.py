@@ -102,6 +102,18 @@ def test_a_tuned_config_builds_the_bundle_that_tune_confirmed(workspace):
     assert built.cached
 
 
+def test_a_tuned_config_passes_on_the_samples_that_compare_uses(workspace):
+    workspace.use(parse("(float[1,16] x) => (float[1,16] y) { y = MatMul (x, w) }", w=(16, 16)))
+    # `compare` takes only the first sample, which is too faint for 8 bits. The others hide that.
+    workspace.evaluation["x"][0] *= 0.02
+    np.savez(workspace.path / "evaluation.npz", **workspace.evaluation)
+    config = workspace.config({"backend": "ort", "samples": 1}, gates={"min_sqnr_db": 30})
+    assert npucore.compare(config, workspace.out).exit_code == 1
+    (tuned,) = npucore.tune(config, workspace.out).results
+    assert "the samples that compare uses" in tuned.trials[0].rejected
+    assert npucore.compare(workspace.out / "tuned.yaml", workspace.out).exit_code == 0
+
+
 def test_build_says_that_it_held_samples_out(workspace):
     (note,) = npucore.build(held_out(workspace), workspace.out).notes
     assert "9 calibration samples were held out, and 39 calibrate" in note

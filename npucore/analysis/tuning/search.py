@@ -135,6 +135,9 @@ class Search:
         if not self._runner.passes_held_out(trial):
             self._reject(trial, "it misses a gate on the held-out samples")
             return None
+        if not self._runner.passes_as_compared(trial):
+            self._reject(trial, "it misses a gate on the samples that compare uses")
+            return None
         try:
             row = self._runner.confirm(trial)
         except RowError as error:

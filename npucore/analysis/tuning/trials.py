@@ -37,7 +37,7 @@ from npucore.runtime.timing import sum_of_parts
 # A count of hits needs many more samples to settle than a ratio of noise does.
 _SEARCH_SAMPLES = 64
 _SEARCH_SAMPLES_FOR_HITS = 500
-_HELD_OUT_SAMPLES = 500
+_MOST_SAMPLES = 1000
 _ATTRIBUTION_SAMPLES = 8
 _SIMULATOR_SAMPLES = 16
 
@@ -64,14 +64,9 @@ class TuningData:
             raise project.loaded.fault("evaluation: tune needs two samples at the least. Add more.")
         counts_hits = gates.max_drop or gates.min_top1_agreement or gates.min_detection_agreement
         wanted = _SEARCH_SAMPLES_FOR_HITS if counts_hits else _SEARCH_SAMPLES
+        dataset = dataset.pick(spread(len(dataset), _MOST_SAMPLES))
         even = [2 * at for at in spread((len(dataset) + 1) // 2, wanted)]
-        odd = [2 * at + 1 for at in spread(len(dataset) // 2, _HELD_OUT_SAMPLES)]
-        chosen = sorted(even + odd)
-        return cls(
-            ReferenceData(project, dataset.pick(chosen)),
-            search=[index for index, position in enumerate(chosen) if position % 2 == 0],
-            held_out=[index for index, position in enumerate(chosen) if position % 2 == 1],
-        )
+        return cls(ReferenceData(project, dataset), even, list(range(1, len(dataset), 2)))
 
 
 class _Simulated(Record):
@@ -118,6 +113,13 @@ class TrialRunner:
         """Return True if the recipe also passes in simulation on all the held-out samples."""
         title = f"{trial.title}, held out"
         return self._passes(self._simulate(title, trial.recipe, self._data.held_out).scores)
+
+    def passes_as_compared(self, trial: Trial) -> bool:
+        """Return True if the recipe passes in simulation on the samples that `compare` uses."""
+        count = len(self._data.reference.dataset)
+        positions = spread(count, self.row.samples or count)
+        title = f"{trial.title}, as compared"
+        return self._passes(self._simulate(title, trial.recipe, positions).scores)
 
     def priced(self, trial: Trial) -> Trial:
         """Return the trial with the backend's latency estimate, if the backend makes one."""
