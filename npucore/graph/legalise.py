@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from npucore.contracts.recipe import TargetRules
 from npucore.graph.editing import Editor
-from npucore.graph.rewrites.byte_casts import widen_byte_casts
+from npucore.graph.passes.byte_casts import widen_byte_casts
 
 
 def legalise(model: ir.Model, rules: TargetRules) -> bool:

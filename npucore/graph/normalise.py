@@ -14,17 +14,17 @@ from npucore.contracts.tensors import Array, Sample, TensorSpec
 from npucore.graph.editing import Editor, static_shape
 from npucore.graph.files import describe, read_onnx, save_model, true_inputs
 from npucore.graph.opsets import at_opset
-from npucore.graph.rewrites import gelu, layer_norm
-from npucore.graph.rewrites.batch_norm import fold_batch_norms
-from npucore.graph.rewrites.constants import fold_constants
-from npucore.graph.rewrites.float32 import widen_float16
-from npucore.graph.rewrites.gemm import standardise_gemms
-from npucore.graph.rewrites.input_shapes import fix_input_shapes
-from npucore.graph.rewrites.linear import fuse_linears
-from npucore.graph.rewrites.names import repair_node_names
-from npucore.graph.rewrites.no_ops import remove_no_ops
-from npucore.graph.rewrites.padding import fold_pads
-from npucore.graph.rewrites.quantization import lift_encodings
+from npucore.graph.passes import gelu, layer_norm
+from npucore.graph.passes.batch_norm import fold_batch_norms
+from npucore.graph.passes.constants import fold_constants
+from npucore.graph.passes.float32 import widen_float16
+from npucore.graph.passes.gemm import standardise_gemms
+from npucore.graph.passes.input_shapes import fix_input_shapes
+from npucore.graph.passes.linear import fuse_linears
+from npucore.graph.passes.names import repair_node_names
+from npucore.graph.passes.no_ops import remove_no_ops
+from npucore.graph.passes.padding import fold_pads
+from npucore.graph.passes.quantization import lift_encodings
 from npucore.graph.sessions import cpu_session, infer
 
 LEAST_OPSET = 13  # The first with per-channel quantization.

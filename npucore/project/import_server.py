@@ -9,7 +9,7 @@ import numpy as np
 from npucore.config.rows.extensions import Extensions
 from npucore.contracts.errors import BackendError
 from npucore.graph.files import describe, read_onnx, true_inputs
-from npucore.graph.rewrites.input_shapes import fix_input_shapes
+from npucore.graph.passes.input_shapes import fix_input_shapes
 from npucore.graph.sessions import cpu_session, infer
 from npucore.metrics.fidelity import Fidelity
 

@@ -1,4 +1,4 @@
-"""This rewrite computes constant nodes, inlines decided branches, and infers shapes.
+"""This pass computes constant nodes, inlines decided branches, and infers shapes.
 
 Each fold can reveal a shape that allows the next, so one sweep does both, node by node.
 """

@@ -1,4 +1,4 @@
-"""This rewrite joins a decomposed LayerNormalization, whose squares would not survive rounding."""
+"""This pass joins a decomposed LayerNormalization, whose squares would not survive rounding."""
 
 import numpy as np
 import onnx_ir as ir

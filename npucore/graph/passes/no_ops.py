@@ -1,4 +1,4 @@
-"""This rewrite removes nodes that pass their input on, as each would cost a rounding."""
+"""This pass removes nodes that pass their input on, as each would cost a rounding."""
 
 import onnx_ir as ir
 

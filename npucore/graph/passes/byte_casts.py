@@ -1,4 +1,4 @@
-"""This rewrite takes each cast from uint8 to float through int32, for targets that need it."""
+"""This pass takes each cast from uint8 to float through int32, for targets that need it."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""This rewrite folds BatchNormalization into the layer ahead, or writes it as Mul and Add.
+"""This pass folds BatchNormalization into the layer ahead, or writes it as Mul and Add.
 
 Otherwise a target would fold its four parameters by its own rules, after we have rounded them.
 """

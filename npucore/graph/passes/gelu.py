@@ -1,4 +1,4 @@
-"""This rewrite joins a decomposed Gelu into one node, so that its steps are not each rounded."""
+"""This pass joins a decomposed Gelu into one node, so that its steps are not each rounded."""
 
 import math
 from itertools import permutations

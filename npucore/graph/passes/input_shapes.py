@@ -1,4 +1,4 @@
-"""This rewrite fixes the shape of every input. NPU compilers leave dynamic graphs to the CPU."""
+"""This pass fixes the shape of every input. NPU compilers leave dynamic graphs to the CPU."""
 
 from collections.abc import Mapping, Sequence
 
