@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from npucore.contracts.artifacts import Profile as Profile
     from npucore.contracts.artifacts import Quantized as Quantized
     from npucore.contracts.artifacts import Review as Review
+    from npucore.contracts.artifacts import Rewritten as Rewritten
     from npucore.contracts.artifacts import Verdict as Verdict
     from npucore.contracts.backend import Backend as Backend
     from npucore.contracts.backend import Row as Row
@@ -75,6 +76,8 @@ if TYPE_CHECKING:
     from npucore.graph.files import load_model as load_model
     from npucore.graph.files import save_model as save_model
     from npucore.graph.old_opsets import lower_opset as lower_opset
+    from npucore.graph.rewrites.basics import Rewrite as Rewrite
+    from npucore.graph.rewrites.table import REWRITES as REWRITES
     from npucore.graph.sessions import OnnxSession as OnnxSession
     from npucore.graph.sessions import onnxruntime_version as onnxruntime_version
     from npucore.graph.sessions import session_options as session_options

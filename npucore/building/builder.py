@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npucore.building.compile import compile_row
-from npucore.building.conversion import Converted, convert
+from npucore.building.converted import Converted
 from npucore.building.quantize import quantize_row
 from npucore.config.rows.failures import at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Model, Review
 from npucore.contracts.bundle import MANIFEST, Bundle, Manifest
 from npucore.contracts.errors import InputError
+from npucore.contracts.records import updated
 from npucore.host.digests import digest, file_digest
 from npucore.project.project import Project
 from npucore.runtime.manifests import ManifestWriter
@@ -37,7 +38,8 @@ class Builder:
             versions = project.versions | dict(row.plugins.backend.toolchain(row.for_plugins))
         self._manifests = ManifestWriter(row, self._pipeline, versions)
         self.key = digest(
-            [project.model.digest, project.model_digest, row.cuts, row.allow_cpu_fallback],
+            [project.model.digest, project.model_digest],
+            [row.cuts, row.cpu_until, row.allow_cpu_fallback],
             [row.backend, row.target, row.plugins.extensions, row.plugins.code_digests],
             [row.options.model_dump(mode="json"), row.recipe.model_dump(mode="json")],
             [_digest_of(row.recipe.encodings), _digest_of(row.precompiled)],
@@ -49,18 +51,22 @@ class Builder:
         project, row = self._project, self._row
 
         def compute(folder: Path) -> Converted:
+            from npucore.building.conversion import convert
+
             title = f"{row.name}: checking"
             with project.progress.step(title), project.workers.take(row) as worker:
                 return convert(self._model(), row, self._pipeline, worker, folder)
 
         with at_stage("convert"):
             converted, folder = project.cache.fetch_value("converted", self.key, Converted, compute)
-        return converted.with_paths(folder, project.model)
+        rewrites = (*project.rewrites, *converted.rewrites)
+        return updated(converted.with_paths(folder, project.model), rewrites=rewrites)
 
     def convert(self) -> Converted:
         """Return the converted model, or raise RowError if the target refuses some of its nodes."""
         if not self._row.needs_converter:
-            return Converted.unsplit(self._model(), Review(verdicts=()))
+            unchecked = Converted.unsplit(self._model(), Review(verdicts=()))
+            return updated(unchecked, rewrites=self._project.rewrites)
         converted = self.check()
         converted.require_accepted()
         return converted

@@ -3,10 +3,11 @@
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from npucore.building.conversion import Converted
+from npucore.building.converted import Converted
 from npucore.building.quantize import QuantizedPart, QuantizedRow
 from npucore.config.rows.failures import at_stage
 from npucore.config.rows.row import ResolvedRow
@@ -30,6 +31,7 @@ def compile_row(
     """Write the row's bundle into `folder`. Each part of a split row gets a sub-folder."""
     converted = row.converted
     if not converted.is_split:
+        manifests = replace(manifests, rewrites=converted.rewrites)
         compile_part(row.on_target[0], manifests, workers, folder, converted.review.warnings)
         return
     parts = []
@@ -44,6 +46,7 @@ def compile_row(
             compiled_parts[name] = compile_part(on_target, manifests, workers, folder / name)
         inputs = tuple(spec.name for spec in part.model.inputs)
         parts.append(Part(path=name, on_cpu=part.on_cpu, inputs=inputs))
+    manifests = replace(manifests, rewrites=converted.rewrites)
     _write_split_manifest(converted, parts, compiled_parts, manifests, folder)
 
 

@@ -53,6 +53,7 @@ def built_row(deployment: Deployment) -> BuiltRow:
         quantizer=manifest.quantizer,
         artifact_bytes=manifest.artifact_bytes or None,
         placement=manifest.compiled.placement,
+        rewrites=manifest.rewrites,
         costs=manifest.compiled.costs,
         versions=manifest.versions,
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from npucore.building.conversion import Converted
+from npucore.building.converted import Converted, with_inherited_overrides
 from npucore.building.fusion import fuse_into
 from npucore.config.rows.failures import at_stage
 from npucore.config.rows.row import ResolvedRow
@@ -42,7 +42,7 @@ def quantize_row(
     scratch: Path,
 ) -> QuantizedRow:
     """Return the row at its recipe's precisions. Its files are written under `scratch`."""
-    on_target = {}
+    row, on_target = with_inherited_overrides(row, converted.expanded), {}
     for index, part in enumerate(converted.parts):
         if part.on_cpu:
             continue

@@ -30,8 +30,12 @@ def _check_row(project: Project, row: ResolvedRow) -> CheckedRow:
         builder.build()
         return CheckedRow(**row.identity)
     converted = builder.check()
-    review = converted.review
-    result = CheckedRow(**row.identity, verdicts=review.verdicts, warnings=review.warnings)
+    result = CheckedRow(
+        **row.identity,
+        verdicts=converted.user_verdicts,
+        rewrites=converted.rewrites,
+        warnings=converted.review.warnings,
+    )
     try:
         converted.require_accepted()
     except RowError as error:

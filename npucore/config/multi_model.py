@@ -9,8 +9,10 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from npucore.config.single import (
     ConfigSource,
+    Constants,
     DeploymentConfig,
     ExtensionList,
+    Names,
     folder_name,
     has_several_models,
     read_config,
@@ -21,7 +23,7 @@ from npucore.contracts.recipe import Recipe
 from npucore.contracts.settings import ConfigPath, Settings
 from npucore.data.spec import DataSpec
 
-_BUILD_KEYS = {"quantization", "allow_cpu_fallback", "cuts", "calibration"}
+_BUILD_KEYS = {"quantization", "allow_cpu_fallback", "cuts", "cpu_until", "calibration"}
 
 
 class ModelConfig(DeploymentConfig):
@@ -29,6 +31,8 @@ class ModelConfig(DeploymentConfig):
 
     model: ConfigPath | None = None
     shapes: dict[str, tuple[PositiveInt, ...]] = {}
+    constants: Constants = {}
+    outputs: Names = ()
     calibration: DataSpec | None = None
     backend: str | None = None
     target: str | None = None
@@ -55,7 +59,7 @@ class ModelConfig(DeploymentConfig):
             raise ValueError(
                 f"it is built already, so remove {listed(sorted(given & _BUILD_KEYS))}."
             )
-        unused = sorted(given - {"model", "shapes"})
+        unused = sorted(given - {"model", "shapes", "constants", "outputs"})
         if unused and not self.prebuilt and not self.backend:
             raise ValueError(
                 f"without a backend it stays float. Set one, or remove {listed(unused)}."
@@ -69,6 +73,7 @@ class ModelsConfig(Settings):
     models: dict[Annotated[str, AfterValidator(folder_name)], ModelConfig] = Field(min_length=1)
     calibration: ConfigPath | None = None
     quantization: Recipe = Recipe()
+    verify: bool = True
     extensions: ExtensionList = ()
 
     @model_validator(mode="after")

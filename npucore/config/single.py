@@ -33,11 +33,27 @@ _SAFE_NAME = re.compile(r"\w(?:[\w.+ -]{0,62}[\w+-])?")
 _RESERVED_NAME = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(log|json|html)")
 _METRICS = [*TASK_METRICS, *FIDELITY_METRICS, "top1_agreement", "detection_agreement"]
 
+
+def _numbers(given: object) -> object:
+    """Return a number or nested lists of them. YAML reads one such as 1e-3 as text."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(given, list | tuple):
+        return [_numbers(entry) for entry in given]
+    try:
+        return given if isinstance(given, int | float) else float(str(given))
+    except ValueError:
+        raise ValueError(
+            f"expected a number or a list of numbers, but got {given!r:.60}."
+        ) from None
+
+
 _OneOrMany = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 _Metric = Annotated[str, BeforeValidator(lambda n: spelled("metric", n, _METRICS))]
 _TaskMetric = Annotated[str, BeforeValidator(lambda n: spelled("task metric", n, [*TASK_METRICS]))]
 
 
+Names = Annotated[tuple[str, ...], _OneOrMany]
+Constants = dict[str, Annotated[Any, BeforeValidator(_numbers)]]
 ExtensionList = Annotated[tuple[str | dict[str, dict[str, Any] | None], ...], _OneOrMany]
 _SettingsT = TypeVar("_SettingsT", bound=Settings)
 
@@ -47,7 +63,8 @@ class DeploymentConfig(Settings):
 
     precompiled: ConfigPath | None = None
     allow_cpu_fallback: bool = False
-    cuts: Annotated[tuple[str, ...], _OneOrMany] = ()
+    cuts: Names = ()
+    cpu_until: Names = ()
     quantization: Recipe = Recipe()
     options: dict[str, Any] = {}
     execute_on: ExecutedOn | None = None
@@ -103,6 +120,8 @@ class Config(Settings):
 
     model: ConfigPath
     shapes: dict[str, tuple[PositiveInt, ...]] = {}
+    constants: Constants = {}
+    outputs: Names = ()
     calibration: DataSpec | None = None
     evaluation: DataSpec | None = None
     # Extensions add steps, so these three are checked once those are loaded.
@@ -114,6 +133,7 @@ class Config(Settings):
     backends: Annotated[list[RowConfig], _OneOrMany, Field(min_length=1)]
     gates: Gates = Gates()
     timing: Timing = Timing()
+    verify: bool = True
     extensions: ExtensionList = ()
 
 

@@ -39,17 +39,35 @@ class Model(Record):
     imported: Imported | None = None
     """The encodings that came with the model, or from the recipe's `encodings` file."""
 
+    def operators_of(self, nodes: Iterable[str]) -> tuple[str, ...]:
+        """Return the operators of these nodes in alphabetical order, without repeats."""
+        return tuple(sorted({self.nodes[name] for name in nodes}))
+
+
+class Rewritten(Record):
+    """A Rewritten says that one node was replaced by others, which compute the same."""
+
+    node: str
+    op_type: str
+    into: tuple[str, ...]
+    """The operators that took its place, without repeats."""
+    reason: str
+    """The cause, such as the target's refusal."""
+
 
 class Normalised(Record):
     """A Normalised holds the user's model after the rewrites that every row shares."""
 
     model: Model
     reference: Path | None
-    """A copy of the user's model with repaired node names, if the original cannot run."""
+    """A copy of the user's model with the config's edits and repaired names, if it needs any."""
     is_runnable: bool
     """False if the model has custom operators that ONNX Runtime cannot compute."""
     absorbed: dict[str, str]
     """The node that now does the work of each node that was merged away, by the latter's name."""
+    expanded: dict[str, tuple[str, ...]]
+    """The nodes that now do the work of each node that was spelled out."""
+    rewrites: tuple[Rewritten, ...]
     notes: tuple[str, ...]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from npucore.contracts.artifacts import Compiled, Latency
+from npucore.contracts.artifacts import Compiled, Latency, Rewritten
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import Document, Record
@@ -58,6 +58,7 @@ class Manifest(Document):
     parts: tuple[Part, ...] = ()
     compiled: Compiled
     estimate: Latency | None = None
+    rewrites: tuple[Rewritten, ...] = ()
     versions: dict[str, str]
     warnings: tuple[str, ...]
     files: dict[str, FileEntry]

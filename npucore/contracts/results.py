@@ -12,6 +12,7 @@ from npucore.contracts.artifacts import (
     LayerTime,
     Placement,
     Processor,
+    Rewritten,
     Verdict,
 )
 from npucore.contracts.errors import BackendError
@@ -48,6 +49,7 @@ class CheckedRow(Outcome):
     """A checked row has the backend's verdict on each node."""
 
     verdicts: tuple[Verdict, ...] = ()
+    rewrites: tuple[Rewritten, ...] = ()
 
 
 class CheckResult(Document):
@@ -74,6 +76,7 @@ class BuiltRow(Outcome):
     """The source of the encodings: npucore, vendor or imported."""
     artifact_bytes: int | None = None
     placement: Placement | None = None
+    rewrites: tuple[Rewritten, ...] = ()
     costs: dict[str, int] = {}
     versions: dict[str, str] = {}
 

@@ -72,6 +72,14 @@ def npucore_passes() -> Sequence[Callable[["ir.Model"], object]] | None:
 
 
 @hookspec
+def npucore_rewrites(row: Row[Any]) -> Mapping[str, Sequence[Callable[..., object]]] | None:
+    """Return each operator's `Rewrite` functions for refused nodes, to try ahead of `REWRITES`.
+
+    The key of an operator outside ONNX's own domain is "domain.Operator".
+    """
+
+
+@hookspec
 def npucore_metrics() -> Mapping[str, Metric] | None:
     """Return new metrics for one row, by name. Only extensions are asked."""
 

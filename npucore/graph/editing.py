@@ -162,10 +162,15 @@ class Editor:
         self, last: ir.Node, op_type: str, inputs: Sequence[ir.Value], **attributes: Any
     ) -> None:
         """Put one node under the name of `last`, in place of it and of all that only it needed."""
-        name, old = str(last.name), last.outputs[0]
-        node = self.make_node(op_type, inputs, name, old.dtype, old.shape, **attributes)
-        self.graph.insert_before(last, node)
-        self.hand_over(old, node.outputs[0])
+        old = last.outputs[0]
+        node = self.make_node(op_type, inputs, str(last.name), old.dtype, old.shape, **attributes)
+        self.replace_by_nodes(last, [node], node)
+
+    def replace_by_nodes(self, last: ir.Node, nodes: Sequence[ir.Node], main: ir.Node) -> None:
+        """Do as `replace` does with several nodes, of which `main` gets the name of `last`."""
+        name = str(last.name)
+        self.graph.insert_before(last, nodes)
+        self.hand_over(last.outputs[0], nodes[-1].outputs[0])
         waiting = [last]
         while waiting:
             unused = waiting.pop()
@@ -173,8 +178,14 @@ class Editor:
                 waiting += unused.predecessors()
                 self.graph.remove(unused, safe=True)
                 self.absorbed[str(unused.name)] = name
-        node.name = name
+        main.name = name
         del self.absorbed[name]
+
+    def remove(self, node: ir.Node) -> None:
+        """Remove a node whose outputs nothing reads, so that its bodies count as no reader."""
+        for inner in (inner for graph in subgraphs(node) for inner in graph.all_nodes()):
+            inner.resize_inputs(0)
+        self.graph.remove(node, safe=True)
 
     def drop_unread(self, values: Iterable[ir.Value]) -> None:
         """Remove the constant or the node behind each of `values` that nothing reads."""

@@ -1,30 +1,34 @@
 """This module brings the user's model to one plain form, and checks it against the original."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import Sequential, common
 
-from npucore.contracts.artifacts import Model, Normalised
+from npucore.contracts.artifacts import Model, Normalised, Rewritten
 from npucore.contracts.errors import InputError, counted, listed
-from npucore.contracts.tensors import Array, Sample, TensorSpec
+from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.graph.editing import Editor, static_shape
-from npucore.graph.files import describe, read_onnx, save_model, true_inputs
+from npucore.graph.edits import Edits, apply_edits, computed_sizes
+from npucore.graph.files import describe, read_onnx, save_model, true_inputs, write_onnx
+from npucore.graph.folding import fold_constants
+from npucore.graph.node_names import repair_node_names
 from npucore.graph.opsets import at_opset
-from npucore.graph.passes import gelu, layer_norm
-from npucore.graph.passes.batch_norm import fold_batch_norms
-from npucore.graph.passes.constants import fold_constants
+from npucore.graph.passes.affine import fold_affine_nodes
+from npucore.graph.passes.batch_norm import spell_batch_norms
+from npucore.graph.passes.dynamic_quantization import remove_dynamic_quantization
+from npucore.graph.passes.expansions import expand_operators
 from npucore.graph.passes.float32 import widen_float16
 from npucore.graph.passes.gemm import standardise_gemms
 from npucore.graph.passes.input_shapes import fix_input_shapes
+from npucore.graph.passes.joins import join_spelled_operators
 from npucore.graph.passes.linear import fuse_linears
-from npucore.graph.passes.names import repair_node_names
 from npucore.graph.passes.no_ops import remove_no_ops
 from npucore.graph.passes.padding import fold_pads
 from npucore.graph.passes.quantization import lift_encodings
+from npucore.graph.rewrites.applying import agree
 from npucore.graph.sessions import cpu_session, infer
 
 LEAST_OPSET = 13  # The first with per-channel quantization.
@@ -32,11 +36,12 @@ LEAST_OPSET = 13  # The first with per-channel quantization.
 # Folding reorders float sums. Relative to an output's norm, that stays far below these.
 _FLOAT32_TOLERANCE = 1e-3
 _FLOAT16_TOLERANCE = 5e-2
+_NOT_PLAIN = "It is a fused or a quantized operator, which the quantizer cannot see into."
 
 
 def normalise(
     source: Path,
-    shapes: Mapping[str, Sequence[int]],
+    edits: Edits,
     probe: Callable[[Sequence[TensorSpec]], Sample],
     folder: Path,
     custom_ops: Collection[str] = (),
@@ -44,13 +49,13 @@ def normalise(
 ) -> Normalised:
     """Write the normalised model into `folder`. `probe` supplies the sample for the check."""
     model = read_onnx(source)
-    notes = []
-    reference = None
     repeats = repair_node_names(model)
-    if repeats:
-        notes.append(f"Renamed {counted(repeats, 'node')} whose name another node has.")
-        reference = save_model(model, folder / "reference.onnx").path
-    notes += fix_input_shapes(model, shapes)
+    notes = [f"Renamed {counted(repeats, 'node')} whose name another node has."] if repeats else []
+    shapes, edit_notes = apply_edits(model, edits)
+    reference = None
+    if repeats or edits.changes_interface:
+        reference = write_onnx(model, folder / "reference.onnx")[0]
+    notes += edit_notes + fix_input_shapes(model, shapes)
     sample = probe([describe(value) for value in true_inputs(model)])
     undefined = _undefined_operators(model, custom_ops)
     expected = None if undefined else _run_original(source, reference, sample)
@@ -62,17 +67,24 @@ def normalise(
     was_float16 = widen_float16(editor)
     if was_float16:
         notes.append("The model's float16 tensors are float32 inside; its inputs and outputs stay.")
-    remove_no_ops(editor)
-    editor = _with_transformer_nodes(editor)
-    for rewrite in (fuse_linears, fold_batch_norms, fold_pads, standardise_gemms):
-        rewrite(editor)
+    dynamic_layers = remove_dynamic_quantization(editor)
+    if dynamic_layers:
+        notes.append(
+            f"{counted(dynamic_layers, 'layer')} chose their ranges at run time, which no NPU can. "
+            "They are quantized anew, so the float model would be a better start."
+        )
+        fold_constants(editor)
+    expansions = expand_operators(editor, custom_ops)
+    notes += expansions.faults
+    if expected and (dynamic_layers or expansions.nodes):
+        # Each expansion was checked alone. Over many integer layers, single steps would add up.
+        expected = _run_original(source, write_onnx(editor.model, folder / "model.onnx")[0], sample)
+    editor = _simplified(editor)
     _run_extensions(editor, passes)
-    Sequential(common.RemoveUnusedNodesPass(), common.NameFixPass())(editor.model)
-    for output in editor.graph.outputs:
-        if output.shape is None and expected:
-            output.shape = ir.Shape([None] * expected[str(output.name)].ndim)
-        if static_shape(output) is None:
-            notes.append(f'Output "{output.name}" has a shape that is known only at run time.')
+    Sequential(
+        common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), common.NameFixPass()
+    )(editor.model)
+    notes += _describe_outputs(editor.graph, expected)
     normalised = save_model(editor.model, folder / "model.onnx")
 
     if expected is None:
@@ -87,13 +99,49 @@ def normalise(
     if imported:
         notes.append("The model is already quantized. Integer rows keep its encodings.")
         normalised = save_model(editor.model, folder / "model.onnx")
+    expanded = {
+        name: tuple(
+            sorted({_final_owner(n, editor.absorbed) for n in nodes} & normalised.nodes.keys())
+        )
+        for name, nodes in expansions.nodes.items()
+    }
     return Normalised(
         model=normalised.model_copy(update={"imported": imported}),
         reference=reference,
         is_runnable=not undefined,
         absorbed={name: _final_owner(name, editor.absorbed) for name in editor.absorbed},
+        expanded=expanded,
+        rewrites=tuple(
+            Rewritten(
+                node=name,
+                op_type=expansions.op_types[name],
+                into=normalised.operators_of(nodes),
+                reason=_NOT_PLAIN,
+            )
+            for name, nodes in expanded.items()
+            if nodes
+        ),
         notes=tuple(notes),
     )
+
+
+def _describe_outputs(graph: ir.Graph, expected: Sample | None) -> list[str]:
+    """Give each output a type and a rank, and return notes on those whose shape is not fixed."""
+    for output in graph.outputs if expected else ():
+        assert expected is not None
+        example = expected[str(output.name)]
+        output.type = output.type or ir.TensorType(ir.DataType.from_numpy(example.dtype))
+        if output.shape is None:
+            output.shape = ir.Shape([None] * example.ndim)
+    dynamic = [output.name for output in graph.outputs if static_shape(output) is None]
+    notes = [f'Output "{name}" has a shape that is known only at run time.' for name in dynamic]
+    sizes = computed_sizes(graph) if dynamic else []
+    if sizes:
+        notes.append(
+            f'The model computes a size in "{sizes[0]}", and an NPU needs it fixed. If the model '
+            "masks what is beyond the true size, give it its largest value under constants."
+        )
+    return notes
 
 
 def _undefined_operators(model: ir.Model, custom_ops: Collection[str]) -> list[str]:
@@ -119,18 +167,18 @@ def _plain_form(model: ir.Model, custom_ops: Collection[str]) -> Editor:
     return at_opset(model, LEAST_OPSET)
 
 
-def _with_transformer_nodes(editor: Editor) -> Editor:
-    """Join LayerNormalization and Gelu. The opset rises only if the model has one of them."""
-    for opset, is_needed, fuse in (
-        (layer_norm.OPSET, layer_norm.has_layer_norms, layer_norm.fuse_layer_norms),
-        (gelu.OPSET, gelu.has_gelus, gelu.fuse_gelus),
+def _simplified(editor: Editor) -> Editor:
+    """Return an editor of the model with as few nodes, and so roundings, as it can have."""
+    remove_no_ops(editor)
+    editor = join_spelled_operators(editor)
+    for simplify in (
+        fuse_linears,
+        spell_batch_norms,
+        fold_affine_nodes,
+        fold_pads,
+        standardise_gemms,
     ):
-        if is_needed(editor.graph):
-            # ONNX cannot upgrade every operator, and the model is still valid as it is.
-            with suppress(InputError):
-                absorbed, editor = editor.absorbed, at_opset(editor.model.clone(), opset)
-                editor.absorbed = absorbed
-                fuse(editor)
+        simplify(editor)
     return editor
 
 
@@ -182,16 +230,5 @@ def _require_same_outputs(
     except Exception as error:
         raise InputError(f"{source}: no longer runs once normalised: {error} {advice}") from error
     for name, output in expected.items():
-        if name not in actual or not _agree(output, actual[name], tolerance):
+        if name not in actual or not agree(output, actual[name], tolerance):
             raise InputError(f'{source}: normalising changed output "{name}". {advice}')
-
-
-def _agree(expected: Array, actual: Array, tolerance: float) -> bool:
-    if expected.shape != actual.shape or expected.dtype != actual.dtype:
-        return False
-    if expected.dtype.kind != "f":
-        # A near tie can flip an index, so allow a few.
-        return int(np.count_nonzero(expected != actual)) <= expected.size * 0.01
-    finite = np.isfinite(expected)
-    wanted, got = expected[finite].astype(np.float64), actual[finite].astype(np.float64)
-    return bool(np.linalg.norm(got - wanted) <= tolerance * np.linalg.norm(wanted) + 1e-6)

@@ -1,17 +1,24 @@
 """This module rewrites a model for an older opset, which ONNX's own converter mostly cannot."""
 
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from npucore.graph.editing import Editor, constant, operand
+from npucore.graph.rewrites import activations, norms
+from npucore.graph.rewrites.basics import Rewrite
 from npucore.graph.tape import Tape
 
 _INTEGRAL = {ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64}
+# These take any shape, and come out as the patterns that compilers fuse again.
+_DECOMPOSITIONS: dict[str, Rewrite] = {
+    "LayerNormalization": norms.layer_norm,
+    "RMSNormalization": norms.rms_norm,
+    "Gelu": activations.gelu,
+    "Mish": activations.mish,
+}
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
@@ -20,6 +27,7 @@ def lower_opset(model: ir.Model, opset: int) -> dict[str, str]:
     current = model.opset_imports[""]
     if current <= opset:
         return {}
+    model.opset_imports[""] = opset
     editor = Editor(model)
     reasons = {}
     for node in list(model.graph.all_nodes()):
@@ -32,7 +40,6 @@ def lower_opset(model: ir.Model, opset: int) -> dict[str, str]:
             reasons[str(node.name)] = _adapt(editor, node, schema, opset)
         else:
             reasons[str(node.name)] = _decompose(editor, node, opset)
-    model.opset_imports[""] = opset
     return {name: reason for name, reason in reasons.items() if reason}
 
 
@@ -43,7 +50,9 @@ def _decompose(editor: Editor, node: ir.Node, opset: int) -> str | None:
     if any(value.uses() for value in node.outputs[1:]):
         return f"Only its first output has a form at opset {opset}."
     tape, old = Tape(editor, str(node.name)), node.outputs[0]
-    result = _DECOMPOSITIONS[node.op_type](tape, node)
+    results = _DECOMPOSITIONS[node.op_type](tape, node)
+    result = results[0] if isinstance(results, Sequence) else results
+    assert result is not None
     result.type, result.shape, result.name = old.type, old.shape, old.name
     assert node.graph is not None
     node.graph.insert_before(node, tape.nodes)
@@ -87,35 +96,3 @@ def _is_default(attribute: ir.Attr, schema: onnx.defs.OpSchema) -> bool:
         return set(attribute.value) == {1}
     default = schema.attributes[attribute.name].default_value
     return bool(default.name) and ir.serde.deserialize_attribute(default).value == attribute.value
-
-
-def _layer_norm(add: Tape, node: ir.Node) -> ir.Value:
-    x, gain, *bias = node.inputs
-    axis = node.attributes.get_int("axis", -1)
-    axes = list(range(axis, 0 if axis < 0 else len(node.outputs[0].shape or ())))
-    centred = add("Sub", x, add("ReduceMean", x, axes=axes))
-    variance = add("ReduceMean", add("Pow", centred, 2.0), axes=axes)
-    deviation = add("Sqrt", add("Add", variance, node.attributes.get_float("epsilon", 1e-5)))
-    result = add("Mul", add("Div", centred, deviation), gain)
-    return add("Add", result, bias[0]) if any(bias) else result
-
-
-def _gelu(add: Tape, node: ir.Node) -> ir.Value:
-    x = node.inputs[0]
-    if node.attributes.get_string("approximate") == "tanh":
-        inner = add("Add", x, add("Mul", add("Pow", x, 3.0), 0.044715))
-        gate = add("Tanh", add("Mul", inner, math.sqrt(2 / math.pi)))
-    else:
-        gate = add("Erf", add("Div", x, math.sqrt(2)))
-    return add("Mul", add("Mul", x, add("Add", gate, 1.0)), 0.5)
-
-
-def _mish(add: Tape, node: ir.Node) -> ir.Value:
-    return add("Mul", node.inputs[0], add("Tanh", add("Softplus", node.inputs[0])))
-
-
-_DECOMPOSITIONS: dict[str, Callable[[Tape, Any], ir.Value]] = {
-    "LayerNormalization": _layer_norm,
-    "Gelu": _gelu,
-    "Mish": _mish,
-}

@@ -6,8 +6,8 @@ import onnx_ir as ir
 from npucore.contracts.errors import InputError
 from npucore.graph.editing import Editor
 from npucore.graph.files import SMALL_BYTES, external_tensors
-from npucore.graph.passes.constants import fold_constants
-from npucore.graph.passes.names import repair_node_names
+from npucore.graph.folding import fold_constants
+from npucore.graph.node_names import repair_node_names
 
 
 def at_opset(model: ir.Model, least: int) -> Editor:

@@ -33,21 +33,39 @@ class Partition:
 
 def behind_cuts(graph: ir.Graph, cuts: Sequence[str], fuses: Collection[str]) -> set[str]:
     """Return the nodes that depend on a cut, which is a tensor or all the outputs of a node."""
-    places = {str(value.name): [value] for node in graph for value in node.outputs}
-    places |= {str(node.name): list(node.outputs) for node in graph}
-    late: set[ir.Value] = set()
-    for cut in cuts:
-        if cut not in places:
-            raise InputError(f"cuts: {unknown_name('node or tensor', cut, places)}")
-        for value in places[cut]:
-            follower = _fused_follower(value.producer(), fuses)
-            late.add(value if follower is None else follower.outputs[0])
+    late = _tensors_at(graph, "cuts", cuts, fuses)
     names = set()
     for node in graph:
         if late.intersection(_activations_read(node)):
             names.add(str(node.name))
             late.update(node.outputs)
     return names
+
+
+def ahead_of(graph: ir.Graph, ends: Sequence[str], fuses: Collection[str]) -> set[str]:
+    """Return the nodes that these tensors or nodes depend on, and those nodes themselves."""
+    early = _tensors_at(graph, "cpu_until", ends, fuses)
+    names = set()
+    for node in reversed(graph):
+        if early.intersection(node.outputs):
+            names.add(str(node.name))
+            early.update(_activations_read(node))
+    return names
+
+
+def _tensors_at(
+    graph: ir.Graph, key: str, names: Sequence[str], fuses: Collection[str]
+) -> set[ir.Value]:
+    places = {str(value.name): [value] for node in graph for value in node.outputs}
+    places |= {str(node.name): list(node.outputs) for node in graph}
+    tensors = set()
+    for name in names:
+        if name not in places:
+            raise InputError(f"{key}: {unknown_name('node or tensor', name, places)}")
+        for value in places[name]:
+            follower = _fused_follower(value.producer(), fuses)
+            tensors.add(value if follower is None else follower.outputs[0])
+    return tensors
 
 
 def split(graph: ir.Graph, for_cpu: Collection[str], fuses: Collection[str]) -> list[Partition]:

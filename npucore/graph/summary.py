@@ -12,7 +12,7 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.results import Inspection
 from npucore.graph.editing import Editor, is_op, static_shape
 from npucore.graph.files import describe, read_onnx, true_inputs
-from npucore.graph.passes.constants import fold_constants
+from npucore.graph.folding import fold_constants
 from npucore.graph.passes.input_shapes import fix_input_shapes
 
 

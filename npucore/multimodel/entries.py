@@ -139,6 +139,9 @@ class ModelEntry:
         config = Config.model_construct(
             model=self.config.model,
             shapes=self.config.shapes,
+            constants=self.config.constants,
+            outputs=self.config.outputs,
+            verify=shared.verify,
             calibration=calibration,
             quantization=shared.quantization,
             extensions=shared.extensions,

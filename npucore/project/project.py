@@ -62,6 +62,7 @@ class Project:
         normalised, folder = self._normalise(source)
         self.notes += normalised.notes
         self.is_runnable = normalised.is_runnable
+        self.rewrites = normalised.rewrites
         self.model = normalised.model.model_copy(update={"path": folder / "model.onnx"})
         self.reference_path = folder / "reference.onnx" if normalised.reference else source
 
@@ -184,22 +185,23 @@ class Project:
         return digest(sha256, [file_digest(file) if file.is_file() else False for file in weights])
 
     def _normalise(self, source: Path) -> tuple[Normalised, Path]:
-        shapes = self.config.shapes
+        edits = self.config.shapes, self.config.constants, self.config.outputs
         custom_ops = sorted({op for row in self.valid_rows for op in row.rules.custom_ops})
 
         def compute(folder: Path) -> Normalised:
+            from npucore.graph.edits import Edits
             from npucore.graph.normalise import normalise
 
             with self.progress.step("Normalising the model"):
                 passes = self.extensions.passes()
-                return normalise(source, shapes, self._probe, folder, custom_ops, passes)
+                return normalise(source, Edits(*edits), self.probe, folder, custom_ops, passes)
 
         code = [code_digest("npucore"), self.versions, self.extensions.digest]
-        key = digest(self.model_digest, shapes, custom_ops, code)
+        key = digest(self.model_digest, edits, custom_ops, code)
         return self.cache.fetch_value("model", key, Normalised, compute)
 
-    def _probe(self, inputs: Sequence[TensorSpec]) -> Sample:
-        """Prefer a real sample, since random indices and masks can fail a sound model."""
+    def probe(self, inputs: Sequence[TensorSpec]) -> Sample:
+        """Return one sample, a real one if any: random indices and masks can fail a sound model."""
         for key in ("calibration", "evaluation"):
             spec = getattr(self.config, key)
             # `check` works before the data exists. Other commands report a missing path later.
@@ -211,11 +213,13 @@ class Project:
 
     def _bound_to_model(self, row: ResolvedRow, normalised: Normalised) -> ResolvedRow:
         """Resolve the row's overrides, cuts and fused steps against the normalised model."""
-        nodes = normalised.absorbed | {name: name for name in self.model.nodes}
+        owners = normalised.absorbed | {name: name for name in self.model.nodes}
+        nodes = {name: (owner,) for name, owner in owners.items()} | normalised.expanded
         row = replace(
             row,
             recipe=with_exact_overrides(row.recipe, nodes),
             cuts=tuple(normalised.absorbed.get(cut, cut) for cut in row.cuts),
+            cpu_until=tuple(normalised.absorbed.get(end, end) for end in row.cpu_until),
         )
         return replace(row, fuse=resolve_fuse(row, self.pipeline, self.model.inputs))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npucore.config.rows.row import ResolvedRow
-from npucore.contracts.artifacts import Compiled, Latency
+from npucore.contracts.artifacts import Compiled, Latency, Rewritten
 from npucore.contracts.bundle import MANIFEST, Manifest, Part, QuantizerName
 from npucore.contracts.errors import BackendError, listed
 from npucore.contracts.precision import Precision
@@ -23,6 +23,7 @@ class ManifestWriter:
     row: ResolvedRow
     pipeline: Pipeline
     versions: Mapping[str, str]
+    rewrites: tuple[Rewritten, ...] = ()
 
     def write(
         self,
@@ -63,6 +64,7 @@ class ManifestWriter:
             parts=tuple(parts),
             compiled=compiled,
             estimate=estimate,
+            rewrites=self.rewrites,
             versions=dict(self.versions),
             warnings=tuple(dict.fromkeys((*warnings, *compiled.warnings))),
             files=index_folder(folder),

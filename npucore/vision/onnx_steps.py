@@ -9,8 +9,8 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Postprocess, Preprocess, Size
 from npucore.contracts.tensors import TensorSpec
 from npucore.graph.editing import Editor, static_shape
+from npucore.graph.folding import fold_constants
 from npucore.graph.opsets import at_opset
-from npucore.graph.passes.constants import fold_constants
 from npucore.graph.tape import Tape, value_of
 from npucore.vision import postprocess, preprocess
 from npucore.vision.boxes import DETECTION_NAMES

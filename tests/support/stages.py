@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from npucore.contracts.plan import BIN_CENTRES, TensorStatistics
+from npucore.graph.edits import Edits
 from npucore.graph.normalise import normalise
 from npucore.quant.engine import Engine
 from npucore.quant.moments import StoredMoments, collect_moments
@@ -23,7 +24,7 @@ def normalised(model, tmp_path, shapes=None):
         random = np.random.default_rng(0)
         return {spec.name: random.random(spec.shape).astype(spec.dtype) for spec in inputs}
 
-    return normalise(folder / "source.onnx", shapes or {}, probe, folder)
+    return normalise(folder / "source.onnx", Edits(shapes or {}), probe, folder)
 
 
 class _Calibration:

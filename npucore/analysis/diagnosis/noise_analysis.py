@@ -10,7 +10,7 @@ from npucore.analysis.diagnosis.culprits import name_culprits, user_node
 from npucore.analysis.diagnosis.divergence import add_taps, tap_names
 from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import rounded_tensors
-from npucore.building.conversion import Converted
+from npucore.building.converted import Converted, with_inherited_overrides
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Quantized
 from npucore.contracts.diagnosis import Culprit, DepthPoint
@@ -30,7 +30,7 @@ def quantize_for_analysis(
 
     The nodes that a split leaves to the CPU stay in float32, and fused steps are left out.
     """
-    recipe, rules = row.recipe, row.rules
+    recipe, rules = with_inherited_overrides(row, converted.expanded).recipe, row.rules
     if converted.is_split and recipe.quantizer == "npucore":
         on_cpu = dict.fromkeys(converted.cpu_nodes, Precision.FP32)
         overrides = recipe.overrides
@@ -51,7 +51,7 @@ class NoiseAnalysis:
 
     def __init__(self, row: ResolvedRow, converted: Converted, quantized: Quantized) -> None:
         self.quantized = quantized
-        self.user_nodes = converted.whole.nodes
+        self.user_nodes = {*converted.whole.nodes, *converted.expanded} - converted.added_nodes
         self.float_model = load_model(quantized.unrounded or quantized.source)
         self._row = row
         deployed = load_model(quantized.source).graph

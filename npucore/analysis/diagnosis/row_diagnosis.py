@@ -13,7 +13,7 @@ from npucore.analysis.diagnosis.backend_taps import find_divergence, tap_backend
 from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_analysis
 from npucore.analysis.diagnosis.survey import Survey
 from npucore.building.builder import Builder
-from npucore.building.conversion import Converted
+from npucore.building.converted import Converted
 from npucore.building.fusion import with_fused_steps
 from npucore.building.quantize import quantize_row
 from npucore.building.simulation import Simulation

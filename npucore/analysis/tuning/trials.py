@@ -12,7 +12,7 @@ from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_fo
 from npucore.analysis.tuning.promotions import bit_operations, promotion_order
 from npucore.building.builder import Builder
 from npucore.building.compile import estimate_latency
-from npucore.building.conversion import Converted
+from npucore.building.converted import Converted
 from npucore.building.quantize import QuantizedRow, quantize_row
 from npucore.building.simulation import Simulation
 from npucore.config.rows.failures import RowError, at_stage

@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from pydantic import ValidationError
 
@@ -19,6 +19,9 @@ from npucore.contracts.stages import Compiler, Converter, Quantizer, Runtime
 from npucore.discovery.hooks import hookimpl
 from npucore.discovery.registry import code_digests, compose, load_backend
 from npucore.quant.methods import METHODS
+
+if TYPE_CHECKING:
+    from npucore.graph.rewrites.basics import Rewrite
 
 _StageT = TypeVar("_StageT")
 
@@ -82,6 +85,16 @@ class Plugins:
     def range_methods(self) -> Mapping[str, RangeMethod]:
         """Return the calibration methods by name."""
         return ChainMap(*self._hooks.npucore_range_methods())
+
+    def rewrites(self, row: Row[Any]) -> dict[str, list["Rewrite"]]:
+        """Return each operator's rewrites, in the order in which they are tried."""
+        from npucore.graph.rewrites.table import REWRITES
+
+        table: dict[str, list[Rewrite]] = {}
+        for entries in (*self._hooks.npucore_rewrites(row=row), REWRITES):
+            for key, rewrites in entries.items():
+                table.setdefault(key, []).extend(rewrites)
+        return table
 
     def converter(self, row: Row[Any]) -> Converter:
         """Return the row's converter."""

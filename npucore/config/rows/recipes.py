@@ -58,15 +58,15 @@ def _for_vendor_quantizer(recipe: Recipe, rules: TargetRules, target: str) -> Re
     return recipe.model_copy(update={"method": method, "algorithms": algorithms})
 
 
-def with_exact_overrides(recipe: Recipe, nodes: Mapping[str, str]) -> Recipe:
+def with_exact_overrides(recipe: Recipe, nodes: Mapping[str, Sequence[str]]) -> Recipe:
     """Return the recipe with the patterns in its overrides expanded to node names.
 
-    `nodes` maps each name that a user may give to the node that now does its work.
+    `nodes` maps each name that a user may give to the nodes that now do its work.
     """
     overrides: dict[str, Precision] = {}
     for pattern, precision in recipe.overrides.items():
         matches = [pattern] if pattern in nodes else [n for n in nodes if fnmatchcase(n, pattern)]
         if not matches:
             raise InputError(f"quantization.overrides: {unknown_name('node', pattern, nodes)}")
-        overrides |= {nodes[name]: precision for name in matches}
+        overrides |= {node: precision for name in matches for node in nodes[name]}
     return recipe.model_copy(update={"overrides": overrides})

@@ -59,7 +59,8 @@ def _resolve(
     except RowError as error:
         return InvalidRow(backend, backend, target, error)
     has_several_targets = len(entry.target) > 1
-    if entry.precompiled and (entry.cuts or entry.allow_cpu_fallback or has_several_targets):
+    is_split = entry.cuts or entry.cpu_until or entry.allow_cpu_fallback
+    if entry.precompiled and (is_split or has_several_targets):
         raise InputError(
             "a precompiled file cannot be split or retargeted. Remove one or the other."
         )
@@ -70,6 +71,7 @@ def _resolve(
         precompiled=entry.precompiled,
         allow_cpu_fallback=entry.allow_cpu_fallback,
         cuts=entry.cuts,
+        cpu_until=entry.cpu_until,
         fuse=entry.fuse,
         in_multi_target_index=has_several_targets,
     )

@@ -39,6 +39,7 @@ class ResolvedRow(Row[Any]):
     precompiled: Path | None = None
     allow_cpu_fallback: bool = False
     cuts: tuple[str, ...] = ()
+    cpu_until: tuple[str, ...] = ()
     fuse: tuple[str, ...] = ()
     in_multi_target_index: bool = False
     """True if the row's entry in the config listed several targets."""
@@ -61,7 +62,12 @@ class ResolvedRow(Row[Any]):
     @property
     def needs_converter(self) -> bool:
         """Return False if the converter would change nothing and refuse nothing."""
-        if self.cuts or self.plugins.extensions or self.rules.casts_uint8_via_int32:
+        if (
+            self.cuts
+            or self.cpu_until
+            or self.plugins.extensions
+            or self.rules.casts_uint8_via_int32
+        ):
             return True
         return not self.plugins.backend.takes_any_model(self.for_plugins)
 

@@ -10,16 +10,9 @@ from npucore.graph.files import describe, true_inputs
 
 def fix_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> list[str]:
     """Give each input a static shape, and return a note for each batch axis that was set to 1."""
-    inputs = {str(value.name): value for value in true_inputs(model)}
-    for name in shapes:
-        if name not in inputs:
-            raise InputError(f"shapes: {unknown_name('input', name, inputs)}")
-    symbols: dict[str, int] = {}
-    for name, shape in shapes.items():
-        _bind(inputs[name], shape, symbols)
     notes = []
-    for name, value in inputs.items():
-        sizes = list(shapes[name]) if name in shapes else _resolved(value, symbols)
+    for value, sizes in known_sizes(model, shapes).items():
+        name = value.name
         if sizes and sizes[0] is None and None not in sizes[1:]:
             sizes[0] = 1
             notes.append(f'Input "{name}" has a dynamic batch axis, which is fixed to 1.')
@@ -32,6 +25,22 @@ def fix_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> li
         value.shape = ir.Shape(sizes)
     _forget_stale_shapes(model)
     return notes
+
+
+def known_sizes(
+    model: ir.Model, shapes: Mapping[str, Sequence[int]]
+) -> dict[ir.Value, list[int | None]]:
+    """Return each input's sizes as the model and `shapes` give them, with None for open ones."""
+    inputs = {str(value.name): value for value in true_inputs(model)}
+    symbols: dict[str, int] = {}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise InputError(f"shapes: {unknown_name('input', name, inputs)}")
+        _bind(inputs[name], shape, symbols)
+    return {
+        value: list(shapes[name]) if name in shapes else _resolved(value, symbols)
+        for name, value in inputs.items()
+    }
 
 
 def _bind(value: ir.Value, shape: Sequence[int], symbols: dict[str, int]) -> None:

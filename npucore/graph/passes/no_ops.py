@@ -2,22 +2,65 @@
 
 import onnx_ir as ir
 
-from npucore.graph.editing import Editor, constant, is_op, is_unread, operand
+from npucore.graph.editing import Editor, constant, is_op, is_unread, operand, static_shape
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 def remove_no_ops(editor: Editor) -> None:
-    """Remove each Identity, each Cast to the same type, and each Dropout that is switched off."""
+    """Remove each node that changes nothing, and each empty tensor from a Concat."""
     for node in editor.graph:
-        source = operand(node, 0)
-        if source is not None and _passes_through(node, source):
+        if is_op(node, "Concat"):
+            _drop_empty_inputs(node)
+        source = _passed_on(node)
+        if source is not None:
             editor.bypass(node, source)
 
 
-def _passes_through(node: ir.Node, source: ir.Value) -> bool:
-    if is_op(node, "Cast"):
-        return node.attributes.get_int("to") == source.dtype
-    if is_op(node, "Dropout"):
-        training = constant(operand(node, 2))
-        is_off = operand(node, 2) is None or (training is not None and not training.any())
-        return is_off and all(map(is_unread, node.outputs[1:]))
-    return is_op(node, "Identity")
+def _is_empty(value: ir.Value | None) -> bool:
+    return 0 in (static_shape(value) or ())
+
+
+def _drop_empty_inputs(concat: ir.Node) -> None:
+    kept = [value for value in concat.inputs if not _is_empty(value)] or concat.inputs[:1]
+    concat.resize_inputs(len(kept))
+    for index, value in enumerate(kept):
+        concat.replace_input_with(index, value)
+
+
+def _passed_on(node: ir.Node) -> ir.Value | None:
+    """Return the input that the node's result equals, if there is one."""
+    source, shape = operand(node, 0), static_shape(node.outputs[0])
+    if source is None or node.domain != "":
+        return None
+    if node.op_type in _NEUTRAL:
+        for index in (1, 0) if node.op_type in {"Add", "Mul"} else (1,):
+            content, other = constant(node.inputs[index]), node.inputs[1 - index]
+            is_neutral = content is not None and (content == _NEUTRAL[node.op_type]).all()
+            if is_neutral and shape is not None and static_shape(other) == shape:
+                return other
+        return None
+    if node.op_type == "Where":
+        condition = constant(source)
+        if condition is None or shape is None or condition.any() != condition.all():
+            return None
+        chosen = node.inputs[1 if condition.any() else 2]
+        return chosen if static_shape(chosen) == shape else None
+    return source if _changes_nothing(node, source) else None
+
+
+def _changes_nothing(node: ir.Node, source: ir.Value) -> bool:
+    match node.op_type:
+        case "Cast" | "CastLike":
+            return source.dtype is not None and node.outputs[0].dtype == source.dtype
+        case "Dropout":
+            training = constant(operand(node, 2))
+            is_off = operand(node, 2) is None or (training is not None and not training.any())
+            return is_off and all(map(is_unread, node.outputs[1:]))
+        case "Concat":
+            return len(node.inputs) == 1
+        case "ScatterND" | "ScatterElements":
+            return _is_empty(node.inputs[2])
+        case "Expand" | "Tile":
+            return static_shape(source) is not None and source.shape == node.outputs[0].shape
+    return node.op_type == "Identity"

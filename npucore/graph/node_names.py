@@ -1,4 +1,4 @@
-"""This pass gives every node a unique name. ONNX Runtime refuses a model whose names clash."""
+"""This module gives every node a unique name. ONNX Runtime refuses a model whose names clash."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""This pass computes constant nodes, inlines decided branches, and infers shapes.
+"""This module computes constant nodes, inlines decided branches, and infers shapes.
 
 Each fold can reveal a shape that allows the next, so one sweep does both, node by node.
 """
@@ -6,15 +6,13 @@ Each fold can reveal a shape that allows the next, so one sweep does both, node 
 import math
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from onnx.checker import ValidationError
-from onnx.shape_inference import InferenceError
 from onnx_ir.passes.common import LiftConstantsToInitializersPass, ShapeInferencePass
 
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant, is_op, static_shape, subgraphs
-from npucore.graph.sessions import cpu_session
+from npucore.graph.sequences import unpack_sequence
+from npucore.graph.single_nodes import infer_outputs, run_nodes
 
 # fmt: off
 _NEVER_FOLDED = frozenset({
@@ -22,7 +20,6 @@ _NEVER_FOLDED = frozenset({
     "RandomNormalLike", "RandomUniform", "RandomUniformLike",
 })
 # fmt: on
-_SHAPE_OPERAND_BYTES = 1024
 
 
 def fold_constants(editor: Editor) -> None:
@@ -44,17 +41,23 @@ def _has_unknown_shapes(graph: ir.Graph) -> bool:
 def _sweep(editor: Editor) -> bool:
     changed = False
     for node in editor.graph:  # Also visits the nodes that are inserted after the current one.
-        condition = constant(node.inputs[0]) if is_op(node, "If") else None
-        if condition is not None:
-            _inline(editor, node, "then_branch" if condition.item() else "else_branch")
-            changed = True
-            continue
-        _infer_outputs(editor.model, node)
-        results = _evaluate(editor.model, node)
-        if results is not None:
-            _replace_by_constants(editor, node, results)
-            changed = True
+        changed |= fold_node(editor, node)
     return changed
+
+
+def fold_node(editor: Editor, node: ir.Node) -> bool:
+    """Infer the node's shapes. Replace it and return True if its result or branch is known."""
+    condition = constant(node.inputs[0]) if is_op(node, "If") else None
+    if condition is not None:
+        _inline(editor, node, "then_branch" if condition.item() else "else_branch")
+        return True
+    if unpack_sequence(editor, node):
+        return True
+    infer_outputs(editor.model, node)
+    results = _evaluate(editor.model, node)
+    if results is not None:
+        _replace_by_constants(editor, node, results)
+    return results is not None
 
 
 def _inline(editor: Editor, node: ir.Node, branch_name: str) -> None:
@@ -72,34 +75,7 @@ def _inline(editor: Editor, node: ir.Node, branch_name: str) -> None:
         inner[-1].outputs[0].type = output.type
         editor.hand_over(output, inner[-1].outputs[0])
     editor.graph.insert_after(node, inner)
-    for unused in (stale for graph in subgraphs(node) for stale in graph.all_nodes()):
-        unused.resize_inputs(0)  # Or the dead branch would still count as a reader.
-    editor.graph.remove(node, safe=True)
-
-
-def _infer_outputs(model: ir.Model, node: ir.Node) -> None:
-    inputs = {str(value.name): value for value in node.inputs if value is not None}
-    if node.domain != "" or subgraphs(node) or any(v.type is None for v in inputs.values()):
-        return
-    small_constants = {
-        name: ir.serde.serialize_tensor(ir.tensor(value.const_value.numpy()))
-        for name, value in inputs.items()
-        if value.const_value is not None and value.const_value.nbytes <= _SHAPE_OPERAND_BYTES
-    }
-    try:
-        inferred = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, model.opset_imports[""]),
-            ir.serde.serialize_node(node),
-            {name: ir.serde.serialize_value(value).type for name, value in inputs.items()},
-            small_constants,
-        )
-    except (onnx.defs.SchemaError, ValidationError, InferenceError):
-        return  # This is either ONNX's own gap, or a fault that the runtime reports more clearly.
-    for value in node.outputs:
-        if value.name in inferred and static_shape(value) is None:
-            found = inferred[value.name]
-            value.type = ir.serde.deserialize_type_proto_for_type(found) or value.type
-            value.shape = ir.serde.deserialize_type_proto_for_shape(found)
+    editor.remove(node)
 
 
 def _evaluate(model: ir.Model, node: ir.Node) -> list[Array] | None:
@@ -111,23 +87,34 @@ def _evaluate(model: ir.Model, node: ir.Node) -> list[Array] | None:
     if shape is not None:
         kept = shape[node.attributes.get_int("start") : node.attributes.get_int("end")]
         return [np.array(kept if node.op_type == "Shape" else math.prod(shape), np.int64)]
-    inputs = {str(value.name): value for value in node.inputs if value is not None}
-    if any(value.const_value is None for value in inputs.values()):
+    inputs = [value for value in node.inputs if value is not None]
+    if all(value.const_value is not None for value in inputs):
+        given = {}
+    elif _ignores_its_activations(node):
+        activations = (value for value in inputs if value.const_value is None)
+        given = {
+            v: np.zeros(static_shape(v) or (), v.dtype.numpy()) for v in activations if v.dtype
+        }
+    else:
         return None
-    graph = onnx.helper.make_graph(
-        [ir.serde.serialize_node(node)],
-        "fold",
-        [ir.serde.serialize_value(value) for value in inputs.values()],
-        [onnx.ValueInfoProto(name=value.name) for value in node.outputs],
-    )
-    opsets = [onnx.helper.make_opsetid("", model.opset_imports[""])]
-    single = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version)
     try:
-        session = cpu_session(single.SerializeToString(), optimise=False, threads=1)
-        results = session.run(None, {name: constant(value) for name, value in inputs.items()})
+        results = run_nodes(model, [node], node.outputs, given)
     except Exception:
         return None  # A node that cannot run alone stays, and is judged with the whole model.
     return results if all(isinstance(result, np.ndarray) for result in results) else None
+
+
+def _ignores_its_activations(node: ir.Node) -> bool:
+    """Return True if the node's result is the same whatever values its activations hold."""
+    if any(static_shape(value) is None for value in node.inputs if value is not None):
+        return False
+    if all(0 in (static_shape(value) or ()) for value in node.outputs):
+        return True
+    if is_op(node, "CastLike"):
+        return constant(node.inputs[0]) is not None
+    # Models that draw noise are made repeatable by scaling it to zero.
+    factors = [constant(value) for value in node.inputs] if is_op(node, "Mul") else []
+    return is_op(node, "EyeLike") or any(f is not None and not f.any() for f in factors)
 
 
 def _replace_by_constants(editor: Editor, node: ir.Node, results: list[Array]) -> None:

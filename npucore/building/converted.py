@@ -1,0 +1,101 @@
+"""This module holds the result of converting a model for one row."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from npucore.config.rows.failures import RowError
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import Model, Review, Rewritten, Verdict
+from npucore.contracts.errors import BackendError, counted
+from npucore.contracts.records import Record, updated
+
+_MOST_REFUSALS_SHOWN = 10
+
+
+class ModelPart(Record):
+    """A model part is a float model that runs either on the target or on the CPU."""
+
+    model: Model
+    on_cpu: bool = False
+
+
+class Converted(Record):
+    """This record holds a row's float model as the target needs it, and the verdicts on it."""
+
+    whole: Model
+    parts: tuple[ModelPart, ...]
+    """The parts in the order in which they run. An unsplit model has one, which is `whole`."""
+    review: Review
+    blocking: tuple[Verdict, ...]
+    """The refusals that no split has dealt with."""
+    crossing_bytes: int = 0
+    rewrites: tuple[Rewritten, ...] = ()
+    expanded: dict[str, tuple[str, ...]] = {}
+    """The nodes of `whole` that do the work of each rewritten node."""
+
+    @classmethod
+    def unsplit(cls, model: Model, review: Review) -> Self:
+        """Return `model` as one part, which every refusal in `review` blocks."""
+        parts = (ModelPart(model=model),)
+        return cls(whole=model, parts=parts, review=review, blocking=review.refused)
+
+    @property
+    def is_split(self) -> bool:
+        """Return True if the CPU runs some of the nodes."""
+        return len(self.parts) > 1
+
+    @property
+    def cpu_nodes(self) -> tuple[str, ...]:
+        """Return the names of the nodes that the split leaves to the CPU."""
+        return tuple(node for part in self.parts if part.on_cpu for node in part.model.nodes)
+
+    @property
+    def added_nodes(self) -> set[str]:
+        """Return the nodes of `whole` whose names a rewrite made up."""
+        return {name for names in self.expanded.values() for name in names} - self.expanded.keys()
+
+    @property
+    def user_verdicts(self) -> tuple[Verdict, ...]:
+        """Return one verdict for each node that the model had before it was rewritten."""
+        added = self.added_nodes
+        op_types = {rewritten.node: rewritten.op_type for rewritten in self.rewrites}
+        return tuple(
+            updated(verdict, op_type=op_types.get(verdict.node, verdict.op_type))
+            for verdict in self.review.verdicts
+            if verdict.node not in added or verdict.status == "unsupported"
+        )
+
+    def with_paths(self, folder: Path, original: Model) -> Self:
+        """Return a copy that points at the files again, after their folder has moved."""
+
+        def relocated(model: Model) -> Model:
+            path = original.path if model.digest == original.digest else folder / model.path.name
+            return updated(model, path=path)
+
+        parts = [updated(part, model=relocated(part.model)) for part in self.parts]
+        return updated(self, whole=relocated(self.whole), parts=parts)
+
+    def require_accepted(self) -> None:
+        """Raise RowError that lists the refused nodes, if there are any."""
+        if not self.blocking:
+            return
+        lines = [f"{counted(len(self.blocking), 'node')} cannot run on this target:"]
+        lines += [
+            f'  "{verdict.node}" ({verdict.op_type}): {verdict.reason} {verdict.remedy}'.rstrip()
+            for verdict in self.blocking[:_MOST_REFUSALS_SHOWN]
+        ]
+        if len(self.blocking) > _MOST_REFUSALS_SHOWN:
+            lines.append("  `npucore check --json` lists them all.")
+        lines.append("To run some nodes on the CPU, set the row's allow_cpu_fallback or cuts.")
+        raise RowError("convert", BackendError("\n".join(lines)))
+
+
+def with_inherited_overrides(
+    row: ResolvedRow, expanded: Mapping[str, Sequence[str]]
+) -> ResolvedRow:
+    """Return the row with each override of a rewritten node given to all that do its work."""
+    given = row.recipe.overrides
+    inherited = {node: given[name] for name in given.keys() & expanded for node in expanded[name]}
+    return replace(row, recipe=row.recipe.model_copy(update={"overrides": inherited | given}))

@@ -1,0 +1,95 @@
+"""These rewrites spell out activation functions, in forms that no large input overflows."""
+
+import math
+
+import onnx_ir as ir
+
+from npucore.graph.editing import operand
+from npucore.graph.rewrites.basics import axis_of, first, inputs_of
+from npucore.graph.tape import Tape
+
+# erf(x) = tanh(x * p(x^2 / 16)) to within 3e-6, which is a tenth of a 16-bit step.
+_ERF_POLYNOMIAL = (2.1132255, -1.7004437, -0.12718143, 1.6469266, 1.1283582)
+_ERF_SATURATES = 4.0
+
+
+def softplus(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return max(x, 0) + log(1 + exp(-|x|))."""
+    x = first(node)
+    decay = tape("Exp", tape("Neg", tape("Abs", x)))
+    return tape("Add", tape("Relu", x), tape("Log", tape("Add", decay, 1.0)))
+
+
+def mish(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return x * tanh(softplus(x))."""
+    return tape("Mul", first(node), tape("Tanh", tape("Softplus", first(node))))
+
+
+def gelu(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return Gelu as exporters spelled it before it had an operator, which compilers recognise."""
+    return spelled_gelu(tape, first(node), node.attributes.get_string("approximate") == "tanh")
+
+
+def spelled_gelu(tape: Tape, x: ir.Value, uses_tanh: bool) -> ir.Value:
+    """Return x * (1 + gate(x)) / 2, where the gate is an Erf or its Tanh approximation."""
+    if uses_tanh:
+        inner = tape("Add", x, tape("Mul", tape("Pow", x, 3.0), 0.044715))
+        gate = tape("Tanh", tape("Mul", inner, math.sqrt(2 / math.pi)))
+    else:
+        gate = tape("Erf", tape("Div", x, math.sqrt(2)))
+    return tape("Mul", tape("Mul", x, tape("Add", gate, 1.0)), 0.5)
+
+
+def erf(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return the Tanh of an odd polynomial."""
+    x = tape("Clip", first(node), -_ERF_SATURATES, _ERF_SATURATES)
+    square = tape("Mul", tape("Mul", x, x), _ERF_SATURATES**-2)
+    highest, *middle, lowest = _ERF_POLYNOMIAL
+    total = tape("Mul", square, highest)
+    for coefficient in middle:
+        total = tape("Mul", tape("Add", total, coefficient), square)
+    return tape("Tanh", tape("Mul", tape("Add", total, lowest), x))
+
+
+def exponential_unit(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return Elu, Celu or Selu as max(x, 0) + alpha * (exp(min(x, 0)) - 1), scaled as each is."""
+    x, is_selu = first(node), node.op_type == "Selu"
+    alpha = node.attributes.get_float("alpha", 1.6732632 if is_selu else 1.0)
+    negative = tape("Min", x, 0.0)
+    if node.op_type == "Celu":
+        negative = tape("Mul", negative, 1 / alpha)
+    curve = tape("Mul", tape("Sub", tape("Exp", negative), 1.0), alpha)
+    result = tape("Add", tape("Relu", x), curve)
+    return tape("Mul", result, node.attributes.get_float("gamma", 1.050701)) if is_selu else result
+
+
+def hard_sigmoid(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return alpha * x + beta, clipped to [0, 1]."""
+    scaled = tape("Mul", first(node), node.attributes.get_float("alpha", 0.2))
+    return tape("Clip", tape("Add", scaled, node.attributes.get_float("beta", 0.5)), 0.0, 1.0)
+
+
+def leaky(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return PRelu or LeakyRelu as max(x, 0) + slope * min(x, 0)."""
+    alpha = node.attributes.get_float("alpha", 0.01)
+    slope = operand(node, 1) or alpha
+    return tape("Add", tape("Relu", first(node)), tape("Mul", tape("Min", first(node), 0.0), slope))
+
+
+def clip(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return Max and Min, which also take computed limits."""
+    result = first(node)
+    for op_type, limit in (("Max", operand(node, 1)), ("Min", operand(node, 2))):
+        result = result if limit is None else tape(op_type, result, limit)
+    return result
+
+
+def softmax(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return Softmax or LogSoftmax from the exponentials of x minus its maximum."""
+    (x,), axes = inputs_of(node), [axis_of(node, -1)]
+    shifted = tape("Sub", x, tape.reduce("ReduceMax", x, axes))
+    powers = tape("Exp", shifted)
+    total = tape.reduce("ReduceSum", powers, axes)
+    if node.op_type == "Softmax":
+        return tape("Div", powers, total)
+    return tape("Sub", shifted, tape("Log", total))

@@ -1,0 +1,121 @@
+"""These rewrites give element-wise arithmetic and logic in the few operators that all have."""
+
+import numpy as np
+import onnx_ir as ir
+
+from npucore.graph.editing import constant
+from npucore.graph.patterns import scalar
+from npucore.graph.rewrites.basics import Results, chained, first, inputs_of
+from npucore.graph.tape import Tape
+
+_HIGHEST_SPELLED_POWER = 8
+
+
+def variadic(tape: Tape, node: ir.Node) -> Results:
+    """Return Sum, Mean, Max or Min of any number of tensors as a chain of binary nodes."""
+    values = inputs_of(node)
+    if node.op_type in {"Max", "Min"}:
+        return None if len(values) == 2 else chained(tape, node.op_type, values)
+    total = chained(tape, "Add", values)
+    return total if node.op_type == "Sum" else tape("Mul", total, 1 / len(values))
+
+
+def extreme_by_comparison(tape: Tape, node: ir.Node) -> Results:
+    """Return Max or Min of two tensors as a choice between them."""
+    if len(node.inputs) != 2:
+        return None
+    test = "Greater" if node.op_type == "Max" else "Less"
+    return tape("Where", tape(test, *node.inputs), *node.inputs)
+
+
+def reciprocal(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return 1 / x."""
+    return tape("Div", 1.0, first(node))
+
+
+def negation(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return Neg as x * -1, or BitwiseNot as -1 - x."""
+    x = first(node)
+    minus_one = tape.like(x, np.array(-1).astype((x.dtype or ir.DataType.FLOAT).numpy()))
+    return tape("Mul" if node.op_type == "Neg" else "Sub", minus_one, x)
+
+
+def sign(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return 1, -1 or 0 by two comparisons."""
+    x = first(node)
+    zero, one, minus_one = (tape.like(x, number) for number in (0, 1, -1))
+    unless_positive = tape("Where", tape("Less", x, zero), minus_one, zero)
+    return tape("Where", tape("Greater", x, zero), one, unless_positive)
+
+
+def power(tape: Tape, node: ir.Node) -> Results:
+    """Return a small whole or half power as products and a root, or a constant base through Exp."""
+    base, exponent = inputs_of(node)
+    number, fixed_base = scalar(exponent), constant(base)
+    if fixed_base is not None and (fixed_base > 0).all():
+        return tape("Exp", tape("Mul", tape.to_float(exponent), np.log(fixed_base, dtype=float)))
+    if not number or abs(number) > _HIGHEST_SPELLED_POWER or (2 * number) % 1:
+        return None
+    factors = [base] * int(abs(number))
+    if number % 1:
+        factors.append(tape("Sqrt", base))
+    product = chained(tape, "Mul", factors)
+    return product if number > 0 else tape("Div", 1.0, product)
+
+
+def remainder(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return Mod as x - quotient * y, where the quotient is rounded as `fmod` says."""
+    x, y = inputs_of(node)
+    quotient, is_float = tape("Div", x, y), x.dtype is not None and x.dtype.is_floating_point()
+    keeps_sign_of_x = node.attributes.get_int("fmod", 0)
+    if is_float and keeps_sign_of_x:
+        quotient = tape("Mul", tape("Floor", tape("Abs", quotient)), tape("Sign", quotient))
+    elif is_float:
+        quotient = tape("Floor", quotient)
+    rest = tape("Sub", x, tape("Mul", quotient, y))
+    if is_float or keeps_sign_of_x:
+        return rest
+    has_other_sign = tape("Less", tape("Mul", rest, y), tape.like(x, 0))
+    return tape("Where", has_other_sign, tape("Add", rest, y), rest)
+
+
+def shift(tape: Tape, node: ir.Node) -> Results:
+    """Return a BitShift of unsigned numbers by a constant as a product or a quotient."""
+    x, bits = first(node), constant(node.inputs[1])
+    if bits is None or x.dtype is None or x.dtype.is_signed():
+        return None
+    op_type = "Mul" if node.attributes.get_string("direction") == "LEFT" else "Div"
+    return tape(op_type, x, tape.like(x, 1 << bits.astype(np.int64)))
+
+
+def boolean_comparison(tape: Tape, node: ir.Node) -> Results:
+    """Return Xor, or Equal on booleans, through And, Or and Not."""
+    x, y = inputs_of(node)
+    if x.dtype != ir.DataType.BOOL:
+        return None
+    differ = tape("And", tape("Or", x, y), tape("Not", tape("And", x, y)))
+    return differ if node.op_type == "Xor" else tape("Not", differ)
+
+
+def boolean_choice(tape: Tape, node: ir.Node) -> Results:
+    """Return a Where among booleans through And and Or."""
+    condition, x, y = inputs_of(node)
+    if x.dtype != ir.DataType.BOOL:
+        return None
+    return tape("Or", tape("And", condition, x), tape("And", tape("Not", condition), y))
+
+
+def is_nan(tape: Tape, node: ir.Node) -> ir.Value:
+    """Return x != x."""
+    return tape("Not", tape("Equal", first(node), first(node)))
+
+
+def is_inf(tape: Tape, node: ir.Node) -> Results:
+    """Return comparisons with the largest finite number."""
+    x, largest = first(node), float(np.finfo(np.float32).max)
+    tests = []
+    if node.attributes.get_int("detect_positive", 1):
+        tests.append(tape("Greater", x, largest))
+    if node.attributes.get_int("detect_negative", 1):
+        tests.append(tape("Less", x, -largest))
+    return chained(tape, "Or", tests) if tests else None
