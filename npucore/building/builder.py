@@ -30,7 +30,8 @@ class Built(Deployment):
 class Builder:
     """A builder converts, quantizes and compiles one row. It raises RowError if a stage fails."""
 
-    def __init__(self, project: Project, row: ResolvedRow) -> None:
+    def __init__(self, project: Project, row: ResolvedRow, *, verify: bool = True) -> None:
+        self._verifies = verify and project.config.verify and project.is_runnable
         self._project = project
         self._row = row
         self._pipeline = project.pipeline.fusing(row.fuse)
@@ -93,9 +94,16 @@ class Builder:
                         row, converted, self._pipeline, calibration, Path(scratch)
                     )
                 with project.progress.step(f"{row.name}: compiling"):
+                    project.workers.start_ahead(row, 2 if self._verifies else 1)
                     compile_row(quantized, self._manifests, project.workers, folder)
+                if self._verifies:
+                    from npucore.building.verification import verify_row
 
-        key = digest(self.key, calibration.dataset.digest if calibration else None)
+                    with project.progress.step(f"{row.name}: verifying"):
+                        verify_row(project, row, quantized, folder)
+
+        verification = [row.execute_on] if self._verifies else None
+        key = digest(self.key, calibration.dataset.digest if calibration else None, verification)
         entry = project.cache.fetch("bundle", key, produce)
         bundle = Bundle(entry.path, Manifest.read(entry.path / MANIFEST))
         return Built(row, bundle, entry.was_cached)

@@ -54,6 +54,7 @@ def built_row(deployment: Deployment) -> BuiltRow:
         artifact_bytes=manifest.artifact_bytes or None,
         placement=manifest.compiled.placement,
         rewrites=manifest.rewrites,
+        verified_on=manifest.verified_on,
         costs=manifest.compiled.costs,
         versions=manifest.versions,
     )

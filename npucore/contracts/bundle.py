@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from npucore.contracts.artifacts import Compiled, Latency, Rewritten
+from npucore.contracts.artifacts import Compiled, ExecutedOn, Latency, Rewritten
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import Document, Record
@@ -59,6 +59,8 @@ class Manifest(Document):
     compiled: Compiled
     estimate: Latency | None = None
     rewrites: tuple[Rewritten, ...] = ()
+    verified_on: ExecutedOn | None = None
+    """What ran the bundle against our simulation as it was built, if anything did."""
     versions: dict[str, str]
     warnings: tuple[str, ...]
     files: dict[str, FileEntry]

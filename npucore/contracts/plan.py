@@ -36,6 +36,8 @@ class TensorStatistics:
     """
     least_peak: float | None = None
     """The lowest maximum of any row that is not all masked, if a Softmax reads the tensor."""
+    is_whole: bool = False
+    """True for an input of the model that held only whole numbers."""
 
     @property
     def low(self) -> float:

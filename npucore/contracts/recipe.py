@@ -99,6 +99,10 @@ class TargetRules:
     pinned: Mapping[tuple[str, int], tuple[float, int]] = field(default_factory=dict)
     """The (scale, zero point) that an (operator, activation bits) must give its output."""
 
+    least_output_range: Mapping[tuple[str, int], float] = field(default_factory=dict)
+    """The narrowest range that an (operator, activation bits) may give its output."""
+    kept_apart_from_concat: frozenset[str] = frozenset()
+    """Operators whose result needs a node that computes between itself and a Concat."""
     least_channel_scale_ratio: float = 0.0
     """The smallest scale that a weight's channel may have, as a fraction of the largest one."""
 

@@ -22,7 +22,7 @@ from npucore.contracts.records import Document, Record
 from npucore.contracts.tensors import TensorSpec
 
 Status: TypeAlias = Literal["ok", "failed", "unavailable"]
-Stage: TypeAlias = Literal["setup", "convert", "quantize", "compile", "run"]
+Stage: TypeAlias = Literal["setup", "convert", "quantize", "compile", "verify", "run"]
 
 
 class Outcome(Record):
@@ -77,6 +77,8 @@ class BuiltRow(Outcome):
     artifact_bytes: int | None = None
     placement: Placement | None = None
     rewrites: tuple[Rewritten, ...] = ()
+    verified_on: ExecutedOn | None = None
+    """What ran the bundle against our simulation as it was built, if anything did."""
     costs: dict[str, int] = {}
     versions: dict[str, str] = {}
 

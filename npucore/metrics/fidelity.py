@@ -26,6 +26,17 @@ def sqnr_db(signal: float, noise: float) -> float:
     return max(-SQNR_LIMIT_DB, min(decibels, SQNR_LIMIT_DB))
 
 
+def squared_error(expected: Array, actual: Array | float = 0.0) -> float:
+    """Return the sum of squared differences. If that is not finite, skip masked positions."""
+    with np.errstate(all="ignore"):
+        difference = np.subtract(expected, actual, dtype=np.float32).reshape(-1)
+        total = float(np.einsum("i,i", difference, difference))
+        if np.isfinite(total):
+            return total
+        kept = difference[np.abs(expected).reshape(-1) < 1e9].astype(float)
+        return float(np.square(np.nan_to_num(kept, nan=1e30).clip(-1e30, 1e30)).sum())
+
+
 class Fidelity:
     """Fidelity accumulates the error of one output over many samples."""
 

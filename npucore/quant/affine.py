@@ -1,5 +1,7 @@
 """This module computes the scales and zero points of affine encodings."""
 
+import math
+
 import numpy as np
 
 from npucore.contracts.plan import Encoding, RangeMethod
@@ -25,11 +27,27 @@ def asymmetric(low: float, high: float, bits: int, least_range: float = 0.0) -> 
 def for_constant(content: Array, bits: int) -> Encoding:
     """Return the encoding of a constant operand. Small whole numbers stay exact."""
     low, high = float(content.min(initial=0)), float(content.max(initial=0))
-    if 0 < high - low < 1 << bits and np.array_equal(content, np.rint(content)):
-        # A scale that is a power of two is exact, and this one uses most of the integers.
-        scale = 1 / (1 << int(np.log2(((1 << bits) - 1) / (high - low))))
-        return Encoding(bits=bits, signed=False, scale=(scale,), zero_point=(int(-low / scale),))
+    if high > low and holds_exactly(low, high, bits) and np.array_equal(content, np.rint(content)):
+        return for_whole_numbers(low, high, bits, headroom=1)
     return asymmetric(low, high, bits)
+
+
+def holds_exactly(low: float, high: float, bits: int) -> bool:
+    """Return True if this many bits have a step for each whole number in the range."""
+    return max(high, 0) - min(low, 0) < 1 << bits
+
+
+def for_whole_numbers(low: float, high: float, bits: int, headroom: float = 2) -> Encoding:
+    """Return an encoding whose scale is a power of two, at most 1, so that whole numbers are exact.
+
+    If the bits allow it, it reaches `headroom` times as far as the range.
+    """
+    low, high, steps = min(math.floor(low), 0), max(math.ceil(high), 0), (1 << bits) - 1
+    width = max(high - low, 1)
+    per_unit = 1 << max(int(math.log2(steps / width / headroom)), 0)
+    spare = steps - width * per_unit
+    zero_point = -low * per_unit + spare * -low // width
+    return Encoding(bits=bits, signed=False, scale=(1 / per_unit,), zero_point=(zero_point,))
 
 
 def peak_scale(rows: Array, bits: int) -> Array:

@@ -20,7 +20,6 @@ from npucore.quant.algorithms.equalization import equalize
 from npucore.quant.algorithms.rotation import rotate_outliers
 from npucore.quant.float16 import simulate_float16, write_float16
 from npucore.quant.imported import PlanInputs, apply_imported
-from npucore.quant.joins import widen_joins
 from npucore.quant.masks import shrink_masks
 from npucore.quant.methods import METHODS
 from npucore.quant.operands import is_float
@@ -30,6 +29,8 @@ from npucore.quant.qdq import required_opset, write_qdq
 from npucore.quant.ranges import Ranges, choose_ranges
 from npucore.quant.refinement import add_missing_biases, refine_layers
 from npucore.quant.state import ModelState
+from npucore.quant.whole_numbers import whole_tensors
+from npucore.quant.widening.widen import widen_fragile_nodes
 
 
 class Engine:
@@ -122,9 +123,10 @@ class Engine:
             inputs = apply_imported(editor, imported, recipe, rules, extremes)
         recipe = inputs.recipe
         precisions, remarks = assign_precisions(graph.graph, recipe, rules, inputs.ranges)
-        state = ModelState(editor, recipe, rules, precisions, dict(statistics), moments)
+        whole = whole_tensors(graph.graph, statistics, rules.shares_encoding)
+        state = ModelState(editor, recipe, rules, precisions, dict(statistics), moments, whole)
         if imported is None:
-            warnings += widen_joins(state, extremes)
+            warnings += widen_fragile_nodes(state, extremes)
         separate_shared_constants(state)
         if moments and "cle" in recipe.algorithms:
             warnings += equalize(state)
@@ -133,7 +135,12 @@ class Engine:
         ranges = {}
         for bits in (8, 16) if recipe.has_integers else ():
             own = placeholders or choose_ranges(graph.graph, state.statistics, self._method, bits)
-            ranges[bits] = {**own, **given}
+            # Clipping would make a whole number another one.
+            ranges[bits] = {
+                **own,
+                **{name: extremes[name] for name in whole & extremes.keys()},
+                **given,
+            }
         plan = make_plan(state, ranges, inputs.given, self._method)
         return state, plan, [*warnings, *inputs.warnings, *remarks]
 

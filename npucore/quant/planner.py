@@ -23,10 +23,17 @@ from npucore.quant.state import ModelState
 
 
 def separate_shared_constants(state: ModelState) -> None:
-    """Give each integer node its own copy of a constant, since each needs its own scale."""
-    for node in filter(state.integer_precision, state.editor.graph):
+    """Give each integer node its own copy of a constant, since each needs its own scale.
+
+    So do float layers of different kinds, because a compiler reorders weights for each kind.
+    """
+    for node in state.editor.graph:
         for index, value in data_inputs(node):
-            if value.const_value is not None and sole_reader(value) is None:
+            if value.const_value is None or sole_reader(value) is not None:
+                continue
+            kinds = {reader.op_type for reader in value.consumers()}
+            is_reordered = value is weight_of(node) and len(kinds) > 1
+            if is_reordered or state.integer_precision(node):
                 state.editor.set_constant(node, index, value.const_value.numpy())
 
 
@@ -140,8 +147,13 @@ class _Planner:
         given = self._given.get(str(value.name))
         if given is not None and given.bits == bits:
             return given
+        low, high = self._ranges[bits][str(value.name)]
+        if value.name in self._state.whole_numbers and affine.holds_exactly(low, high, bits):
+            return affine.for_whole_numbers(low, high, bits)
+        op_type = getattr(value.producer(), "op_type", "")
+        least = self._rules.least_output_range.get((op_type, bits), 0)
         return affine.asymmetric(
-            *self._ranges[bits][str(value.name)], bits, self._rules.least_range
+            min(low, 0) if least else low, high, bits, max(least, self._rules.least_range)
         )
 
     def _read(self, value: ir.Value, bits: int) -> Encoding:

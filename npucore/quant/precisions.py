@@ -26,7 +26,8 @@ def assign_precisions(
     for node in filter(computes_on_floats, graph):
         name = str(node.name)
         precision = recipe.overrides.get(name) or _default_precision(node, recipe, rules)
-        if precision.is_integer and rules.integer_layers and not rules.integer_layers(node):
+        is_no_layer = rules.integer_layers and not rules.integer_layers(node)
+        if precision.is_integer and is_no_layer and not subgraphs(node):
             precision = Precision.FP16
         obstacle = _obstacle(node, rules, ranges) if precision.is_integer else None
         if obstacle:

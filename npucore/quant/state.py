@@ -27,6 +27,8 @@ class ModelState:
     statistics: dict[str, TensorStatistics]
     observed: Mapping[str, LayerMoments]
     """The layers' input moments from before any rewrite."""
+    whole_numbers: frozenset[str] = frozenset()
+    """The float tensors that hold only whole numbers."""
     _input_scales: dict[str, Array] = field(default_factory=dict)
 
     def integer_precision(self, node: ir.Node | None) -> Precision | None:

@@ -45,6 +45,7 @@ class _SampleSummary(NamedTuple):
     high: Array
     bins: Array
     least_peak: float
+    is_whole: bool
 
 
 class _Observer:
@@ -61,6 +62,7 @@ class _Observer:
         self._counts = np.zeros(len(BIN_CENTRES), np.uint32)
         self._halves: dict[int, tuple[Array, Array]] = {}
         self._least_peak = math.inf
+        self._is_whole = producer is None
 
     def summarise(self, number: int, tensors: Sample) -> _SampleSummary | None:
         tensor, some = (tensors[str(view.name)] for view in self.views)
@@ -76,15 +78,16 @@ class _Observer:
         if self._softmax is not None:
             peaks = tensor.max(self._softmax.attributes.get_int("axis", -1))
             least_peak = float(np.min(peaks, where=peaks > _ALL_MASKED, initial=math.inf))
-        return _SampleSummary(
-            low, high, bins_of(some.reshape(-1)[number % stride :: stride]), least_peak
-        )
+        bins = bins_of(some.reshape(-1)[number % stride :: stride])
+        is_whole = self._is_whole and np.array_equal(tensor, np.rint(tensor))
+        return _SampleSummary(low, high, bins, least_peak, is_whole)
 
     def add(self, number: int, summary: _SampleSummary) -> None:
         low, high = self._halves.get(number % 2, summary[:2])
         self._halves[number % 2] = np.minimum(low, summary.low), np.maximum(high, summary.high)
         np.add.at(self._counts, summary.bins, np.uint32(1))
         self._least_peak = min(self._least_peak, summary.least_peak)
+        self._is_whole &= summary.is_whole
 
     @property
     def has_data(self) -> bool:
@@ -103,6 +106,7 @@ class _Observer:
             counts=self._counts,
             headroom=float(np.fmin(ratio, _MOST_HEADROOM)),
             least_peak=None if self._softmax is None else self._least_peak,
+            is_whole=self._is_whole,
         )
 
 
@@ -166,7 +170,9 @@ def write_statistics(statistics: Mapping[str, TensorStatistics], folder: Path) -
     """Write the statistics into `folder`, for `read_statistics`."""
     numbers, arrays = {}, {}
     for position, (name, seen) in enumerate(statistics.items()):
-        numbers[name] = {key: getattr(seen, key) for key in ("axis", "headroom", "least_peak")}
+        numbers[name] = {
+            key: getattr(seen, key) for key in ("axis", "headroom", "least_peak", "is_whole")
+        }
         arrays[f"{position}"] = np.stack([seen.channel_low, seen.channel_high])
     arrays["counts"] = np.array([seen.counts for seen in statistics.values()], np.uint32)
     (folder / "tensors.json").write_text(json.dumps(numbers))

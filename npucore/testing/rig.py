@@ -1,6 +1,7 @@
 """This module builds and runs one small model on a backend, within the kit's own worker."""
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,7 @@ from npucore.contracts.errors import BackendError, NpucoreError
 from npucore.contracts.stages import Session
 from npucore.contracts.tensors import Sample
 from npucore.evaluation.scoring import worst_sqnr_db
+from npucore.graph.sessions import cpu_session, infer
 from npucore.host.proxy import call_with_json
 from npucore.host.tensor_files import write_arrays
 from npucore.host.worker import Worker
@@ -111,11 +113,19 @@ class Rig:
                 if wanted[name].shape != got[name].shape:
                     raise CheckError(f'output "{name}" has the shape {got[name].shape}.')
             decibels = worst_sqnr_db([{name: wanted[name]} for wanted in expected], actual)
-            if decibels < least:
+            if decibels < least and decibels < self._simulated_db(bundle, samples, name) - 3:
                 raise CheckError(f'output "{name}" has {decibels:.1f} dB, and needs {least}.')
         compiled = bundle.manifest.compiled
         if compiled.processor != "cpu" and compiled.placement and compiled.placement.cpu_nodes:
             raise CheckError(f"{compiled.placement.cpu_nodes} nodes ran on the CPU.", "fell_back")
+
+    def _simulated_db(self, bundle: Bundle, samples: list[Sample], name: str) -> float:
+        """Return what rounding alone leaves of an output, which is little near a pole of Tan."""
+        if bundle.manifest.simulation is None:
+            return math.inf
+        simulation = cpu_session(bundle.path / bundle.manifest.simulation, optimise=False)
+        expected = [{name: self.project.reference_model()(sample)[name]} for sample in samples]
+        return worst_sqnr_db(expected, [infer(simulation, sample) for sample in samples])
 
 
 def copied(sample: Sample) -> Sample:
@@ -140,6 +150,7 @@ def open_rig(
             "calibration": "data.npz" if len(samples) > 1 else None,
             "evaluation": "data.npz",
             "backends": [row],
+            "verify": False,  # The checks find the faults themselves, and say more about them.
             "quantization": {"precision": precision, "method": "minmax", "algorithms": []},
         }
         with open_project(config, progress=False, workers_type=_InProcessWorkers) as project:

@@ -17,6 +17,7 @@ from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor
 from npucore.contracts.tensors import Array, Sample
 from npucore.host.machine import usable_cores
+from npucore.metrics.fidelity import squared_error
 from npucore.quant.affine import span
 
 MEASURED_EXACTLY = 16
@@ -53,17 +54,6 @@ def attribute(
     totals = table.totals()
     clipping = table.clipping_shares(order[:MEASURED_EXACTLY])
     return [NoiseContribution(tensors[at], float(totals[at]), clipping.get(at, 0)) for at in order]
-
-
-def squared_error(expected: Array, actual: Array | float = 0.0) -> float:
-    """Return the sum of squared differences. If that is not finite, skip masked positions."""
-    with np.errstate(all="ignore"):
-        difference = np.subtract(expected, actual, dtype=np.float32).reshape(-1)
-        total = float(np.einsum("i,i", difference, difference))
-        if np.isfinite(total):
-            return total
-        kept = difference[np.abs(expected).reshape(-1) < 1e9].astype(float)
-        return float(np.square(np.nan_to_num(kept, nan=1e30).clip(-1e30, 1e30)).sum())
 
 
 class _NoiseTable:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from npucore.analysis.diagnosis.attribution import NoiseContribution, attribute, squared_error
+from npucore.analysis.diagnosis.attribution import NoiseContribution, attribute
 from npucore.analysis.diagnosis.culprits import name_culprits, user_node
-from npucore.analysis.diagnosis.divergence import add_taps, tap_names
 from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import rounded_tensors
 from npucore.building.converted import Converted, with_inherited_overrides
+from npucore.building.divergence import add_taps, tap_names
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Quantized
 from npucore.contracts.diagnosis import Culprit, DepthPoint
@@ -18,7 +18,7 @@ from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import Sample
 from npucore.graph.files import load_model, write_onnx
 from npucore.graph.sessions import cpu_session, infer
-from npucore.metrics.fidelity import sqnr_db
+from npucore.metrics.fidelity import sqnr_db, squared_error
 from npucore.project.calibration import CachedCalibration
 from npucore.quant.engine import Engine
 

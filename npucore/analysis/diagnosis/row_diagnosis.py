@@ -9,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from npucore.analysis.diagnosis.backend_taps import find_divergence, tap_backend
+from npucore.analysis.diagnosis.backend_taps import find_divergence
 from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_analysis
 from npucore.analysis.diagnosis.survey import Survey
 from npucore.building.builder import Builder
 from npucore.building.converted import Converted
+from npucore.building.divergence import tap_names
 from npucore.building.fusion import with_fused_steps
-from npucore.building.quantize import quantize_row
+from npucore.building.quantize import QuantizedPart, quantize_row
 from npucore.building.simulation import Simulation
+from npucore.building.taps import tap_backend
 from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import ExecutedOn, Model
@@ -63,7 +65,7 @@ class RowDiagnosis:
     def measure_stages(self, out: Path) -> None:
         """Measure each stage, rank the tensors, and tap the backend. A reproducer goes in `out`."""
         project, row = self._project, self._row
-        builder = Builder(project, row)
+        builder = Builder(project, row, verify=False)  # A faulty bundle is what there is to study.
         feeds = self._deployed_inputs()
         analysis = None
         with tempfile.TemporaryDirectory(dir=project.scratch) as name:
@@ -82,11 +84,11 @@ class RowDiagnosis:
             elif deployment.bundle.manifest.parts:
                 self._warn("A split model is not tapped on the backend.")
             elif worst_sqnr_db(self._simulated, outputs) < SQNR_LIMIT_DB:
-                self._tap(analysis, outputs, scratch, out / f"{row.name}.reproducer")
+                self._tap(analysis, outputs, out / f"{row.name}.reproducer")
 
     def apply_gates(self, evaluator: Evaluator) -> None:
         """Evaluate the row just as `compare` does, since a few samples cannot settle a gate."""
-        deployment = Builder(self._project, self._configured_row).build()
+        deployment = Builder(self._project, self._configured_row, verify=False).build()
         evaluator.run_ahead([deployment])
         compared = evaluator.evaluate(deployment)
         self._warn(*compared.warnings)
@@ -149,14 +151,15 @@ class RowDiagnosis:
         self._add_stage("backend", outputs, session.execution.executed_on)
         return outputs
 
-    def _tap(
-        self, analysis: NoiseAnalysis, outputs: Sequence[Sample], scratch: Path, reproducer: Path
-    ) -> None:
+    def _tap(self, analysis: NoiseAnalysis, outputs: Sequence[Sample], reproducer: Path) -> None:
         worst = _furthest(self._simulated, outputs)
         sample = self._network_inputs[worst]
+        quantized = analysis.quantized
+        part = QuantizedPart(quantized.source, quantized, self._project.calibration())
+        names = tap_names(analysis.float_model.graph, quantized.plan)
         try:
             with at_stage("run"):
-                tensors = tap_backend(self._project, self._row, analysis, sample, scratch)
+                tensors = tap_backend(self._project, self._row, part, names, sample)
         except RowError as error:
             self._warn(f"The backend could not be tapped: {error}")
             return

@@ -75,6 +75,10 @@ class Plugins:
         """Return digests that change whenever the code of one of the plugins does."""
         return code_digests(self._plugins)
 
+    def implements(self, hook: str) -> bool:
+        """Return True if any of the plugins has this hook."""
+        return bool(getattr(self._hooks, hook).get_hookimpls())
+
     def parse_options(self, options: Mapping[str, Any], base: Path) -> Settings:
         """Return the backend's own options model, or raise InputError that names the key."""
         try:

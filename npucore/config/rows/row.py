@@ -62,14 +62,15 @@ class ResolvedRow(Row[Any]):
     @property
     def needs_converter(self) -> bool:
         """Return False if the converter would change nothing and refuse nothing."""
-        if (
-            self.cuts
-            or self.cpu_until
-            or self.plugins.extensions
-            or self.rules.casts_uint8_via_int32
-        ):
+        is_legalised = self.rules.casts_uint8_via_int32 or self.rules.kept_apart_from_concat
+        if self.cuts or self.cpu_until or self.plugins.extensions or is_legalised:
             return True
         return not self.plugins.backend.takes_any_model(self.for_plugins)
+
+    @property
+    def has_runtime(self) -> bool:
+        """Return False for a backend that only compiles."""
+        return self.plugins.implements("npucore_runtime")
 
     @property
     def given_options(self) -> dict[str, Any]:

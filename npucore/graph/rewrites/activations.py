@@ -5,12 +5,20 @@ import math
 import onnx_ir as ir
 
 from npucore.graph.editing import operand
+from npucore.graph.patterns import made_by
 from npucore.graph.rewrites.basics import axis_of, first, inputs_of
 from npucore.graph.tape import Tape
 
 # erf(x) = tanh(x * p(x^2 / 16)) to within 3e-6, which is a tenth of a 16-bit step.
 _ERF_POLYNOMIAL = (2.1132255, -1.7004437, -0.12718143, 1.6469266, 1.1283582)
 _ERF_SATURATES = 4.0
+
+
+def bounded_exp(tape: Tape, node: ir.Node) -> ir.Value | None:
+    """Return Exp of no less than -40, where it is 0 for every purpose."""
+    if made_by(node.inputs[0], "Max"):
+        return None
+    return tape("Exp", tape("Max", first(node), -40.0))
 
 
 def softplus(tape: Tape, node: ir.Node) -> ir.Value:

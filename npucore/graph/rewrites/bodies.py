@@ -111,8 +111,14 @@ def _function_of(node: ir.Node, opset: int) -> ir.Function | None:
     if node.domain != "" or not onnx.defs.has(node.op_type, opset):
         return None
     schema: Any = onnx.defs.get_schema(node.op_type, opset)
-    plain = [version for version in schema.function_opset_versions if version <= opset]
-    typed = [v for v in schema.context_dependent_function_opset_versions if v <= opset]
+    # A body for a later opset mostly folds to operators that the model's own has too.
+    plain, typed = (
+        [version for version in versions if version <= opset] or versions[:1]
+        for versions in (
+            schema.function_opset_versions,
+            schema.context_dependent_function_opset_versions,
+        )
+    )
     if typed:
         types = [ir.serde.serialize_value(v).type if v else onnx.TypeProto() for v in node.inputs]
         content = schema.get_context_dependent_function_with_opset_version(
@@ -127,7 +133,9 @@ def _function_of(node: ir.Node, opset: int) -> ir.Function | None:
     proto = onnx.FunctionProto.FromString(content)
     proto.domain = "definition"
     # The body computes only the outputs that the node has.
-    proto.output[:] = [own for own, value in zip(proto.output, node.outputs, strict=False) if value.name]
+    proto.output[:] = [
+        own for own, value in zip(proto.output, node.outputs, strict=False) if value.name
+    ]
     return ir.serde.deserialize_function(proto) if proto.node else None
 
 

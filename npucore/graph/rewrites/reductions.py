@@ -10,6 +10,7 @@ from npucore.graph.rewrites.basics import Results, first, gathered, mixed, reduc
 from npucore.graph.tape import Tape
 
 _LONGEST_MATRIX = 2048
+_LEAST_PEAK = 1e-4
 
 
 def through_sum(tape: Tape, node: ir.Node) -> Results:
@@ -27,7 +28,10 @@ def through_sum(tape: Tape, node: ir.Node) -> Results:
         case "ReduceSumSquare":
             return total(tape("Mul", x, x))
         case "ReduceL2":
-            return tape("Sqrt", total(tape("Mul", x, x)))
+            # Dividing by the peak first keeps the squares within float16.
+            peak = tape("Max", tape.reduce("ReduceMax", tape("Abs", x), axes), _LEAST_PEAK)
+            shrunk = tape("Div", x, peak)
+            return tape("Mul", tape("Sqrt", total(tape("Mul", shrunk, shrunk))), peak)
         case "ReduceLogSum":
             return tape("Log", total(x))
         case "ReduceLogSumExp":

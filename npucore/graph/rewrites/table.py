@@ -55,6 +55,7 @@ _STANDARD: list[tuple[str, Rewrite]] = [
     ("Asinh", trigonometry.asinh),
     ("Acosh", trigonometry.acosh),
     ("Atanh", trigonometry.atanh),
+    ("Exp", activations.bounded_exp),
     ("Softplus", activations.softplus),
     ("Mish", activations.mish),
     ("Gelu", activations.gelu),

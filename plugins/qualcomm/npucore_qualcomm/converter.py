@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npucore.sdk import Model, Quantized, Review, load_model
-from npucore_qualcomm.target.known_problems import slow_spots, unsafe_nodes
+from npucore_qualcomm.target.known_problems import crashing_nodes, wrong_nodes
 from npucore_qualcomm.target.options import NodeCheck, QualcommRow, on_hexagon, runtime_of
+from npucore_qualcomm.target.slow_spots import slow_spots
 
 
 class QualcommConverter:
@@ -21,11 +22,13 @@ class QualcommConverter:
     def check(self, quantized: Quantized) -> Review:
         row = self._row
         graph = load_model(quantized.source).graph
-        verdicts = list(unsafe_nodes(graph, quantized.plan, row)) if on_hexagon(row) else []
+        verdicts = list(crashing_nodes(graph)) if on_hexagon(row) else []
         reason = "It was not checked, because another node could crash the vendor's library."
         if not verdicts:
             reason = "No check knows this node, so only the build can tell."
             verdicts = [verdict for check in self._checks for verdict in check(quantized, row)]
+        if on_hexagon(row):
+            verdicts += wrong_nodes(graph, quantized.plan, row)
         verdicts.sort(key=lambda verdict: verdict.status == "unsupported")  # The last one counts.
         warnings = slow_spots(graph, quantized.plan, row) if runtime_of(row) == "htp" else []
         model = quantized.source

@@ -1,39 +1,98 @@
-"""This module finds the nodes that HTP accepts but that crash it, come out wrong, or are slow."""
+"""This module finds the nodes that HTP accepts, but that crash it or come out wrong.
 
-import math
+The sweep in the tests found most of them. Refusing one makes the core rewrite it.
+"""
+
 from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from npucore.sdk import Plan, Verdict, listed
-from npucore_qualcomm.target.options import QualcommRow, soc_of, vtcm_mb_of
+from npucore.sdk import Plan, Precision, Verdict
+from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of
 
-# In the compiler's estimates, a 64-channel convolution on 56 x 56 takes six times the cycles
-# at 9 x 9 that it does at 7 x 7, and dilating a 3 x 3 adds up to a quarter.
-_LARGEST_FAST_KERNEL = 7
+_REPLACE = "Replace it in the model."
+_ALWAYS_WRONG = {
+    "Softplus": "HTP's Softplus is off by up to 1%.",
+    "ReduceL2": "HTP sums its squares in float16, which overflows for a norm above 255.",
+}
+_WRONG_IN_INTEGERS = {
+    "Reciprocal": "In integers, HTP scales Reciprocal wrongly if its input stays below 1.",
+    "CumSum": "In 8 bits, HTP's CumSum gives unrelated values.",
+}
+_WRONG_IN_FLOAT = {
+    "LogSoftmax": "HTP takes the logarithm of a float16 Softmax, which underflows.",
+}
 
 
-def unsafe_nodes(graph: ir.Graph, plan: Plan, row: QualcommRow) -> Iterator[Verdict]:
-    """Yield a refusal for each node that must not be handed to the library."""
+def crashing_nodes(graph: ir.Graph) -> Iterator[Verdict]:
+    """Yield a refusal for each node that must not even be shown to the library."""
     for node in graph:
-        name = str(node.name)
         tensors = [value for value in (*node.inputs, *node.outputs) if value is not None]
         if any(v.const_value is None and v.shape is not None and 0 in v.shape for v in tensors):
-            reason = "A tensor with no elements crashes the compiler."
-            remedy = "Remove that branch."
-        elif node.op_type != "Slice" and any(map(_exceeds_int32, tensors)):
-            reason = "HTP computes int64 in 32 bits, and silently cuts this node's constant."
-            remedy = "Keep the constant within int32."
+            yield _refusal(
+                node, "A tensor with no elements crashes the compiler.", "Remove that branch."
+            )
         elif node.op_type == "AveragePool" and _averages_wrongly(node):
             reason = "HTP divides wrongly where the window hangs far over the edge, or may crash."
-            remedy = "Write ceil_mode as pads, and keep pads within half the kernel."
-        elif not soc_of(row).fp16 and plan.precisions.get(name) in {"fp16", "fp32"}:
-            reason = "It stays in float, and this processor has no float arithmetic."
-            remedy = "Replace the node, or choose a chip with FP16."
-        else:
+            yield _refusal(
+                node, reason, "Write ceil_mode as pads, and keep pads within half the kernel."
+            )
+        elif node.op_type in {"DFT", "STFT"}:
+            yield _refusal(node, "HTP accepts it, and then mostly fails to compile.", _REPLACE)
+    if not _depends_on_inputs(graph):
+        reason = "No output depends on the values of the inputs, so there is nothing to run."
+        yield from (_refusal(node, reason, "Choose other outputs.") for node in graph)
+
+
+def wrong_nodes(graph: ir.Graph, plan: Plan, row: QualcommRow) -> Iterator[Verdict]:
+    """Yield a refusal for each node that the library takes, but that the chip would get wrong."""
+    for node in graph:
+        precision = plan.precisions.get(str(node.name))
+        tensors = [value for value in (*node.inputs, *node.outputs) if value is not None]
+        if node.op_type != "Slice" and any(map(_exceeds_int32, tensors)):
+            reason = "HTP computes int64 in 32 bits, and silently cuts this node's constant."
+            yield _refusal(node, reason, "Keep the constant within int32.")
+        elif precision is None:
             continue
-        yield Verdict.refusal(name, node.op_type, source="npucore", reason=reason, remedy=remedy)
+        elif not soc_of(row).fp16 and not Precision(precision).is_integer:
+            reason = "It stays in float, and this processor has no float arithmetic."
+            yield _refusal(node, reason, "Replace the node, or choose a chip with FP16.")
+        elif runtime_of(row) == "htp" and (fault := _arithmetic_fault(node, Precision(precision))):
+            yield _refusal(node, fault, _REPLACE)
+
+
+def _refusal(node: ir.Node, reason: str, remedy: str) -> Verdict:
+    return Verdict.refusal(
+        str(node.name), node.op_type, source="npucore", reason=reason, remedy=remedy
+    )
+
+
+def _arithmetic_fault(node: ir.Node, precision: Precision) -> str | None:
+    if not precision.is_integer:
+        if node.op_type == "Pad" and node.attributes.get_string("mode") == "edge":
+            return "In float16, HTP fills an edge Pad of the last axis with garbage."
+        producer = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
+        if node.op_type == "Exp" and (producer is None or producer.op_type != "Max"):
+            return "In float16, HTP's Exp gives huge values for an input below -90."
+        return (_ALWAYS_WRONG | _WRONG_IN_FLOAT).get(node.op_type)
+    if node.op_type == "Resize" and node.attributes.get_string("mode") == "cubic":
+        return "In integers, HTP's cubic Resize ignores the encoding of its output."
+    exponent = node.inputs[1].const_value if node.op_type == "Pow" and node.inputs[1] else None
+    if exponent is not None and exponent.size == 1 and exponent.numpy().item() in {3, 5, 7}:
+        return "In integers, HTP's odd powers are wrong if the input is never positive."
+    return (_ALWAYS_WRONG | _WRONG_IN_INTEGERS).get(node.op_type)
+
+
+def _depends_on_inputs(graph: ir.Graph) -> bool:
+    varying = {value for value in graph.inputs if value.shape is None or 0 not in value.shape}
+    for node in graph:
+        has_body = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
+        if has_body or (
+            node.op_type not in {"Shape", "Size"} and varying.intersection(node.inputs)
+        ):
+            varying.update(node.outputs)
+    return bool(varying.intersection(graph.outputs))
 
 
 def _averages_wrongly(node: ir.Node) -> bool:
@@ -54,48 +113,3 @@ def _exceeds_int32(value: ir.Value) -> bool:
         return False
     content, limits = value.const_value.numpy(), np.iinfo(np.int32)
     return bool(content.min(initial=0) < limits.min or content.max(initial=0) > limits.max)
-
-
-def slow_spots(graph: ir.Graph, plan: Plan, row: QualcommRow) -> list[str]:
-    """Return warnings about large or dilated kernels, and feature maps that overflow VTCM."""
-    vtcm_mb = vtcm_mb_of(row)
-    large, dilated = [], []
-    overflowing: dict[str, int] = {}
-    for node in graph:
-        name = str(node.name)
-        if node.op_type in {"Conv", "ConvTranspose"}:
-            weight = node.inputs[1]
-            sizes = weight.shape[2:] if weight and weight.shape else ()
-            kernel = [size for size in sizes if isinstance(size, int)]
-            strides = node.attributes.get_ints("strides") or [1] * len(kernel)
-            # A kernel that equals its stride cuts patches, which is a matrix product.
-            if max(kernel, default=0) > _LARGEST_FAST_KERNEL and list(strides) != kernel:
-                large.append(f"{name} ({' x '.join(map(str, kernel))})")
-            if max(node.attributes.get_ints("dilations") or [1]) > 1:
-                dilated.append(name)
-        needed = _working_set(node, plan)
-        if needed > vtcm_mb << 20:
-            overflowing[name] = needed
-    warnings = []
-    if large:
-        warnings.append(f"Kernels above 7 x 7 are slow on HTP: {listed(large)}. Stack small ones.")
-    if dilated:
-        warnings.append(f"Dilated kernels cost HTP extra data movement: {listed(dilated)}.")
-    if overflowing:
-        worst_first = sorted(overflowing, key=lambda name: -overflowing[name])
-        nodes = listed(f"{name} ({overflowing[name] / 2**20:.1f} MB)" for name in worst_first)
-        warnings.append(
-            f"Feature maps overflow the {vtcm_mb} MB of VTCM, and may spill to DDR: {nodes}. "
-            "Use a smaller input or fewer bits."
-        )
-    return warnings
-
-
-def _working_set(node: ir.Node, plan: Plan) -> int:
-    """Return the bytes of the activations that a node reads and writes."""
-    precision = plan.precisions.get(str(node.name))
-    if precision is None or node.name in plan.fused:
-        return 0
-    activations = {v for v in (*node.inputs, *node.outputs) if v and v.const_value is None}
-    shapes = (v.shape.numpy() for v in activations if v.shape is not None and v.shape.is_static())
-    return sum(map(math.prod, shapes)) * min(precision.activation_bits // 8, 2)

@@ -28,6 +28,12 @@ _HTP = replace(
     float32_runs_as_float16=True,
     # The library imposes both of these. They are in the plan so that the emulator has them too.
     narrow_inputs=frozenset({("MatMul", 1)}),
+    # With a finer output, a 16-bit Log gives a constant, and an 8-bit Softmax loses its digits.
+    least_output_range={("Log", 16): 4.5, ("Softmax", 8): 1.0},
+    # HTP lets these write straight into a Concat's buffer, but in their own encoding.
+    kept_apart_from_concat=frozenset(
+        {"GatherElements", "HardSigmoid", "ScatterElements", "SpaceToDepth"}
+    ),
     pinned={("Sigmoid", 16): (2.0**-16, 0), ("Tanh", 16): (2.0**-15, 32768)},
 )
 _LEGACY_DSP = replace(

@@ -59,16 +59,16 @@ def refused_nodes(quantized: Quantized, row: QualcommRow) -> Mapping[str, str]:
     reasons = refusal_reasons(printed())
     uncreated = quantized.user_nodes(uncreated_ops(printed()))
     if failure is not None and uncreated:
-        raise BackendError(
-            f"HTP cannot build {listed(uncreated)}, of which one may be the cause of the rest. "
-            "Try another precision for them, with overrides."
-        )
+        known = [node for node in uncreated if node in quantized.source.nodes]
+        if known:
+            return dict.fromkeys(known, "HTP accepts it, but cannot build it at this precision.")
     if on_cpu and not reasons:
         raise BackendError(f"the HTP library did not start. {last_errors(printed())}")
     # The log also lists refusals that a later graph rewrite made good.
     names = on_cpu if failure is None else list(reasons)
-    if "" in names:  # ONNX Runtime spelled out a refused function, in nodes without names.
-        names = [name for name in names if name] + _functions(quantized, reasons) or names
+    # ONNX Runtime spells out a refused function in nodes without names. Even if HTP takes those,
+    # they have no encodings, and no context binary can be written.
+    names = [name for name in names if name] + _functions(quantized, reasons) or names
     # A conversion left to the CPU is mostly the echo of a refused node beside it.
     culprits = [name for name in names if not re.search(r"/(de)?quantize", name)] or names
     refused: dict[str, str] = {}

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from npucore.analysis.diagnosis.attribution import squared_error
 from npucore.contracts.errors import InputError
 from npucore.contracts.plan import Plan
 from npucore.contracts.tensors import Sample
@@ -19,7 +18,7 @@ from npucore.graph.editing import static_shape
 from npucore.graph.patterns import made_by
 from npucore.graph.sessions import cpu_session, infer
 from npucore.host.tensor_files import is_our_archive, write_arrays
-from npucore.metrics.fidelity import sqnr_db
+from npucore.metrics.fidelity import sqnr_db, squared_error
 from npucore.quant.operands import float_outputs
 
 # A sound kernel differs from ours by a step here and there. A faulty one is off by more than a
@@ -91,6 +90,12 @@ def first_mismatch(simulation: ir.Model, plan: Plan, tensors: Sample) -> Mismatc
         if decibels < _LEAST_DB and noise > expected.size * step**2:
             return Mismatch(name, decibels, onnx, inputs, {name: expected}, {name: actual})
     return None
+
+
+def node_behind(tensor: str, graph: ir.Graph, plan: Plan) -> str:
+    """Return the node of the float `graph` that computes a tensor, past any fused activation."""
+    producer = next(str(node.name) for node in graph if any(v.name == tensor for v in node.outputs))
+    return plan.fused.get(producer, producer)
 
 
 def _before_rounding(value: ir.Value) -> ir.Value:

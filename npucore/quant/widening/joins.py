@@ -1,44 +1,26 @@
-"""This module gives 16 bits to a tensor that joins very different ranges, like boxes and scores."""
+"""This module finds the tensors that join very different ranges, like boxes and scores."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from npucore.contracts.errors import listed
-from npucore.contracts.precision import Precision
 from npucore.graph.editing import is_op
 from npucore.quant.operands import data_inputs
 from npucore.quant.ranges import Ranges
 from npucore.quant.state import ModelState
+from npucore.quant.widening.needs import Need
 
-_WIDER = {Precision.W8A8: Precision.W8A16, Precision.W4A8: Precision.W4A16}
 # An eighth of an 8-bit range still gives 30 dB. Inside the model, later sums hide more.
 _AT_AN_OUTPUT, _INSIDE = 8, 32
 
 
-def widen_joins(state: ModelState, ranges: Ranges) -> list[str]:
-    """Raise the precision of such nodes, unless the recipe names them, and return warnings."""
-    if state.rules.integer_layers is not None:
-        return []
-    widened: list[str] = []
-    stuck: list[str] = []
-    for node in state.editor.graph:
-        name = str(node.name)
-        wider = _WIDER.get(state.precisions.get(name, Precision.FP32))
-        if wider is None or name in state.recipe.overrides:
-            continue
-        names = {str(other.name) for other in _nodes_to_widen(state, node, ranges)}
-        if names and wider not in state.rules.precisions:
-            stuck.append(name)
-        elif names:
-            widened.append(name)
-            for other in names - state.recipe.overrides.keys():
-                if state.precisions.get(other) in _WIDER:
-                    state.precisions[other] = wider
-    remarks = (
-        (widened, "so they have 16-bit activations"),
-        (stuck, "and 8 bits lose the narrow ones. Export the parts as outputs of their own"),
-    )
-    return [f"These join very different ranges, {end}: {listed(n)}." for n, end in remarks if n]
+def join_needs(state: ModelState, ranges: Ranges) -> Iterator[Need]:
+    """Yield a need for each node whose narrow parts would be lost in 8 bits."""
+    for node in filter(state.integer_precision, state.editor.graph):
+        nodes = _nodes_to_widen(state, node, ranges)
+        if nodes:
+            yield Need(node, nodes, "These join very different ranges")
 
 
 def _nodes_to_widen(state: ModelState, node: ir.Node, ranges: Ranges) -> list[ir.Node]:
@@ -65,6 +47,8 @@ def _ratio(state: ModelState, node: ir.Node, ranges: Ranges) -> float:
         return max(peaks) / min(peaks) if peaks else 1
     seen = state.statistics.get(str(result.name))
     if seen is None or not is_op(node, "Add", "Conv", "Div", "Gemm", "MatMul", "Mul"):
+        return 1
+    if not np.isfinite(seen.channel_peaks).all():
         return 1
     # Channels always differ somewhat, so it takes more, and a quarter of them.
     narrow = float(np.quantile(seen.channel_peaks, 0.25))

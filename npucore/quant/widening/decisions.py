@@ -1,0 +1,41 @@
+"""This module finds the nodes that round to whole numbers, or hold more of them than 8 bits can."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from npucore.graph.editing import is_op
+from npucore.quant import affine
+from npucore.quant.operands import LAYERS, data_inputs, float_outputs, is_float
+from npucore.quant.ranges import Ranges
+from npucore.quant.state import ModelState
+from npucore.quant.whole_numbers import ROUNDING
+from npucore.quant.widening.needs import Need
+
+_FURTHEST_BACK = 32
+
+
+def decision_needs(state: ModelState, ranges: Ranges) -> Iterator[Need]:
+    """Yield a need for each node at which a rounding error would become a whole unit."""
+    for node in state.editor.graph:
+        source = node.inputs[0] if is_op(node, *ROUNDING, "Cast") else None
+        result = node.outputs[0].dtype
+        truncates = is_op(node, *ROUNDING) or (result is not None and result.is_integer())
+        if source and is_float(source) and truncates and source.name not in state.whole_numbers:
+            yield Need(node, _back_to_layers(node), "These round to whole numbers")
+        values = [value for _, value in data_inputs(node)] + float_outputs(node)
+        spans = [
+            ranges[str(v.name)] for v in values if v.name in state.whole_numbers & ranges.keys()
+        ]
+        is_layer = is_op(node, *LAYERS)  # It sums its inputs, so it has no use for exact ones.
+        if not is_layer and not all(affine.holds_exactly(*span, 8) for span in spans):
+            yield Need(node, [node], "These hold more whole numbers than 8 bits can")
+
+
+def _back_to_layers(last: ir.Node) -> list[ir.Node]:
+    """Return the node and those that lead to it, as far back as the nearest layers."""
+    nodes = [last]
+    for node in nodes:
+        if not is_op(node, *LAYERS) and len(nodes) < _FURTHEST_BACK:
+            nodes += [earlier for earlier in node.predecessors() if earlier not in nodes]
+    return nodes

@@ -1,0 +1,43 @@
+"""This module defines what each finder of fragile nodes reports, and estimates rounding noise."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from npucore.contracts.plan import TensorStatistics
+from npucore.contracts.tensors import Array
+
+
+@dataclass(frozen=True)
+class Need:
+    """A need asks for 16-bit activations, or for float16, at some nodes because of `cause`."""
+
+    cause: ir.Node
+    nodes: Sequence[ir.Node]
+    reason: str
+    """The start of a sentence about all such causes, such as "These round to whole numbers"."""
+    in_float: bool = False
+
+
+def rounding_sqnr_db(
+    seen: TensorStatistics, step: float, function: Callable[[Array], Array] = np.asarray
+) -> float:
+    """Return the SQNR of a function of the tensor, if the tensor is rounded to this step."""
+    values, counts = seen.histogram
+    with np.errstate(all="ignore"):
+        exact = function(values)
+        # A bin may be wider than a step, so a large value gets the usual error of a step.
+        moved = np.where(
+            np.abs(values) < 8 * step, np.rint(values / step) * step, values + step / 12**0.5
+        )
+        ends = (
+            np.nanmin(exact[np.isfinite(exact)], initial=0),
+            np.nanmax(exact[np.isfinite(exact)], initial=0),
+        )
+        errors = np.nan_to_num(function(moved).clip(*ends) - exact, posinf=0, neginf=0)
+        signal = float(np.nan_to_num(exact, posinf=0, neginf=0) ** 2 @ counts)
+    noise = float(errors**2 @ counts)
+    return 10 * math.log10(signal / noise) if signal > 0 and noise > 0 else math.inf
