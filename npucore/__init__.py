@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from npucore.contracts.artifacts import Latency as Latency
     from npucore.contracts.artifacts import LayerTime as LayerTime
     from npucore.contracts.artifacts import Placement as Placement
+    from npucore.contracts.artifacts import Rewritten as Rewritten
     from npucore.contracts.artifacts import Verdict as Verdict
     from npucore.contracts.diagnosis import Alarm as Alarm
     from npucore.contracts.diagnosis import Culprit as Culprit
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from npucore.contracts.errors import InputError as InputError
     from npucore.contracts.errors import NpucoreError as NpucoreError
     from npucore.contracts.errors import UnavailableError as UnavailableError
+    from npucore.contracts.results import AutoChoice as AutoChoice
     from npucore.contracts.results import BackendList as BackendList
     from npucore.contracts.results import BackendStatus as BackendStatus
     from npucore.contracts.results import Baseline as Baseline
@@ -65,6 +67,7 @@ if TYPE_CHECKING:
     from npucore.contracts.results import Conformance as Conformance
     from npucore.contracts.results import Disagreement as Disagreement
     from npucore.contracts.results import Drop as Drop
+    from npucore.contracts.results import Fitness as Fitness
     from npucore.contracts.results import GateResult as GateResult
     from npucore.contracts.results import ImportResult as ImportResult
     from npucore.contracts.results import InitResult as InitResult
@@ -75,6 +78,7 @@ if TYPE_CHECKING:
     from npucore.contracts.results import Reference as Reference
     from npucore.contracts.results import Report as Report
     from npucore.contracts.results import RunResult as RunResult
+    from npucore.contracts.results import SharedScores as SharedScores
     from npucore.contracts.results import Slice as Slice
     from npucore.contracts.results import StepReport as StepReport
     from npucore.contracts.results import Unfused as Unfused

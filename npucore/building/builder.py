@@ -1,12 +1,12 @@
 """This module takes one row through its stages. Every command builds through the `Builder` here."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npucore.building.compile import compile_row
 from npucore.building.converted import Converted
-from npucore.building.quantize import quantize_row
+from npucore.building.quantize import QuantizedRow, quantize_row
 from npucore.config.rows.failures import at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Model, Review
@@ -72,8 +72,11 @@ class Builder:
         converted.require_accepted()
         return converted
 
-    def build(self) -> Built:
-        """Return the row's bundle in the cache, and make it first if it is not there."""
+    def build(self, ready: QuantizedRow | None = None) -> Built:
+        """Return the row's bundle in the cache, and make it first if it is not there.
+
+        `ready` is the row's recipe, quantized already. It serves if it is of the same graph.
+        """
         project, row = self._project, self._row
         calibration = None if row.precompiled else project.calibration()
         if not project.is_runnable and not row.recipe.has_integers:
@@ -89,10 +92,13 @@ class Builder:
             converted = self.convert()
             project.workers.start_ahead(row)
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                with project.progress.step(f"{row.name}: quantizing"):
-                    quantized = quantize_row(
-                        row, converted, self._pipeline, calibration, Path(scratch)
-                    )
+                if ready is not None and _graphs(ready.converted) == _graphs(converted):
+                    quantized = replace(ready, converted=converted)
+                else:
+                    with project.progress.step(f"{row.name}: quantizing"):
+                        quantized = quantize_row(
+                            row, converted, self._pipeline, calibration, Path(scratch)
+                        )
                 with project.progress.step(f"{row.name}: compiling"):
                     project.workers.start_ahead(row, 2 if self._verifies else 1)
                     compile_row(quantized, self._manifests, project.workers, folder)
@@ -115,6 +121,10 @@ class Builder:
         from npucore.quant.aimet_reader import read_aimet
 
         return self._project.model.model_copy(update={"imported": read_aimet(encodings)})
+
+
+def _graphs(converted: Converted) -> list[tuple[str, bool]]:
+    return [(part.model.digest, part.on_cpu) for part in converted.parts]
 
 
 def _digest_of(path: Path | None) -> str | None:

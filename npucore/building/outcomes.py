@@ -21,17 +21,25 @@ def for_each_row(
     out: OutputFolder | None,
 ) -> list[_OutcomeT]:
     """Return the result of `work` for each row, or a failed result if it raises RowError."""
-    results = []
-    for row in project.rows:
-        if out is not None:
-            out.remove_files_about(row.name)
-        try:
-            if isinstance(row, InvalidRow):
-                raise row.error
-            results.append(work(row))
-        except RowError as error:
-            results.append(as_failed(result_type(**row.identity), error, project.workers, out))
-    return results
+    return [outcome_of(project, row, result_type, work, out) for row in project.rows]
+
+
+def outcome_of(
+    project: Project,
+    row: ResolvedRow | InvalidRow,
+    result_type: type[_OutcomeT],
+    work: Callable[[ResolvedRow], _OutcomeT],
+    out: OutputFolder | None,
+) -> _OutcomeT:
+    """Return the result of `work` for one row, or a failed result if it raises RowError."""
+    if out is not None:
+        out.remove_files_about(row.name)
+    try:
+        if isinstance(row, InvalidRow):
+            raise row.error
+        return work(row)
+    except RowError as error:
+        return as_failed(result_type(**row.identity), error, project.workers, out)
 
 
 def as_failed(

@@ -1,11 +1,11 @@
-"""This module builds every row of a project, and puts the bundles in the output folder."""
+"""This module builds a row, and puts its bundle in the output folder."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from npucore.building.builder import Builder
-from npucore.building.outcomes import for_each_row
+from npucore.building.outcomes import outcome_of
 from npucore.building.output_folder import OutputFolder
-from npucore.config.rows.row import ResolvedRow
+from npucore.config.rows.row import InvalidRow, ResolvedRow
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.records import updated
 from npucore.contracts.results import BuiltRow
@@ -14,32 +14,32 @@ from npucore.project.project import Project
 from npucore.runtime.sessions import Deployment
 
 
-@dataclass(frozen=True)
-class Published:
-    """This record has the result of each row, and the deployments of those that were built."""
+def publish_row(
+    project: Project,
+    out: OutputFolder,
+    row: ResolvedRow | InvalidRow,
+    settle: Callable[[ResolvedRow], tuple[ResolvedRow, bool]] = lambda row: (row, True),
+) -> tuple[BuiltRow, Deployment | None]:
+    """Build a row into `out/<name>/`. A row that fails leaves an earlier bundle in place.
 
-    results: list[BuiltRow]
-    deployments: dict[str, Deployment]
-
-
-def publish_rows(project: Project, out: OutputFolder) -> Published:
-    """Build each row into `out/<name>/`. A row that fails leaves an earlier bundle in place."""
-    deployments = {}
+    `settle` returns the row with its final recipe, and whether that was known without a search.
+    """
+    folder = out.path / row.name
+    deployment = None
 
     def publish(row: ResolvedRow) -> BuiltRow:
+        nonlocal deployment
+        row, was_known = settle(row)
         built = Builder(project, row).build()
-        destination = (out.path / row.name).absolute()
-        place_bundle(built.bundle.path, out.path / row.name)
-        deployments[row.name] = Deployment(row, Bundle(destination, built.bundle.manifest))
-        return updated(built_row(built), bundle=row.name, cached=built.was_cached)
+        place_bundle(built.bundle.path, folder)
+        deployment = Deployment(row, Bundle(folder.absolute(), built.bundle.manifest))
+        return updated(built_row(built), bundle=row.name, cached=was_known and built.was_cached)
 
-    results = for_each_row(project, BuiltRow, publish, out)
-    for index, result in enumerate(results):
-        folder = out.path / result.name
-        if result.status != "ok" and folder.exists():
-            stale = f"{folder} is from an earlier run, and was left as it was."
-            results[index] = updated(result, warnings=[stale])
-    return Published(results, deployments)
+    result = outcome_of(project, row, BuiltRow, publish, out)
+    if result.status != "ok" and folder.exists():
+        stale = f"{folder} is from an earlier run, and was left as it was."
+        result = updated(result, warnings=[stale])
+    return result, deployment
 
 
 def built_row(deployment: Deployment) -> BuiltRow:
@@ -50,6 +50,7 @@ def built_row(deployment: Deployment) -> BuiltRow:
         warnings=manifest.warnings,
         precision=next(iter(manifest.precisions), None),
         precisions=manifest.precisions,
+        auto=deployment.row.choice,
         quantizer=manifest.quantizer,
         artifact_bytes=manifest.artifact_bytes or None,
         placement=manifest.compiled.placement,

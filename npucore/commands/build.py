@@ -3,8 +3,9 @@
 from os import PathLike
 from pathlib import Path
 
+from npucore.analysis.tuning.auto import RecipeChooser
 from npucore.building.output_folder import output_folder
-from npucore.building.publish import publish_rows
+from npucore.building.publish import publish_row
 from npucore.config.single import ConfigSource, has_several_models, read_config
 from npucore.contracts.results import BuildResult
 from npucore.host.progress import Progress
@@ -22,9 +23,10 @@ def build(config: ConfigSource, out: str | PathLike[str], *, progress: bool = Fa
         return _build_models(config, Path(out), progress)
     with open_project(config, progress=progress) as project:
         project.calibration()  # Bad data is refused before the output folder is made.
+        chooser = RecipeChooser(project)
         names = [row.name for row in project.rows]
         with output_folder(Path(out), names, project.progress) as folder:
-            results = publish_rows(project, folder).results
+            results = [publish_row(project, folder, row, chooser.settle)[0] for row in project.rows]
             folder.write_index(project.valid_rows, results)
         return BuildResult(notes=tuple(project.notes), results=tuple(results))
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from npucore.analysis.tuning.auto import at_first_accepted_precision
 from npucore.building.builder import Builder
 from npucore.building.outcomes import for_each_row
 from npucore.config.rows.failures import RowError
@@ -25,7 +26,7 @@ def check(config: ConfigSource, *, progress: bool = False) -> CheckResult:
 
 
 def _check_row(project: Project, row: ResolvedRow) -> CheckedRow:
-    builder = Builder(project, row)
+    builder = Builder(project, at_first_accepted_precision(project, row))
     if row.precompiled is not None:
         builder.build()
         return CheckedRow(**row.identity)

@@ -4,17 +4,19 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
+from npucore.analysis.tuning.auto import RecipeChooser
 from npucore.building.builder import Builder
 from npucore.building.outcomes import as_failed
 from npucore.building.output_folder import OutputFolder, output_folder
-from npucore.building.publish import publish_rows
+from npucore.building.publish import publish_row
 from npucore.config.rows.failures import RowError
 from npucore.config.rows.row import UNFUSED_SUFFIX, ResolvedRow
 from npucore.config.single import ConfigSource
 from npucore.contracts.records import timestamp, updated
-from npucore.contracts.results import BuiltRow, ComparedRow, Report, Unfused
+from npucore.contracts.results import BuiltRow, ComparedRow, Report, SharedScores, Unfused
 from npucore.evaluation.baseline import changes_since
 from npucore.evaluation.evaluate import Evaluator, open_evaluator
+from npucore.evaluation.fitness import fitness_of
 from npucore.evaluation.reference import ReferenceData
 from npucore.metrics import FIDELITY_METRICS
 from npucore.project.project import Project, open_project
@@ -65,24 +67,25 @@ def compare_project(
         output_folder(out, names, project.progress, [_JSON, _PAGE]) as folder,
     ):
         reference = reference_data.run()
-        published = publish_rows(project, folder)
-        evaluator.run_ahead(published.deployments.values())
-        comparison = _Comparison(project, evaluator, folder)
-        results = [
-            comparison.row(built, published.deployments.get(built.name))
-            for built in published.results
-        ]
+        comparison = _Comparison(project, evaluator, folder, len(reference_data.dataset))
+        chooser = RecipeChooser(project, jobs, scheduler)
+        results: list[ComparedRow] = []
+        for row in project.rows:
+            result = comparison.row(*publish_row(project, folder, row, chooser.settle))
+            results.append(updated(result, fitness=fitness_of(result)))
+            # The files are written after each row, so that an interruption loses only one.
+            report = Report(
+                created=timestamp(),
+                reference=reference,
+                notes=tuple(project.notes),
+                results=tuple(results),
+                unfinished=tuple(names[len(results) :]),
+            )
+            if earlier is not None and not report.unfinished:
+                report = updated(report, baseline=changes_since(earlier, report))
+            folder.write_text(_JSON, report.to_json())
+            folder.write_text(_PAGE, render_page(report))
         folder.write_index(project.valid_rows, results)
-        report = Report(
-            created=timestamp(),
-            reference=reference,
-            notes=tuple(project.notes),
-            results=tuple(results),
-        )
-        if earlier is not None:
-            report = updated(report, baseline=changes_since(earlier, report))
-        folder.write_text(_JSON, report.to_json())
-        folder.write_text(_PAGE, render_page(report))
     return report
 
 
@@ -91,12 +94,15 @@ class _Comparison:
     project: Project
     evaluator: Evaluator
     out: OutputFolder
+    sample_count: int
 
     def row(self, built: BuiltRow, deployment: Deployment | None) -> ComparedRow:
         if deployment is None:
             return ComparedRow(**dict(built))
         try:
+            self.evaluator.run_ahead([deployment])
             result = self.evaluator.evaluate(deployment)
+            shared = self._shared(deployment, result)
             unfused = self._unfused(deployment.row) if deployment.row.fuse else None
         except RowError as error:
             return as_failed(ComparedRow(**dict(built)), error, self.project.workers, self.out)
@@ -104,9 +110,17 @@ class _Comparison:
         if result.layers and result.latency:
             trace = self.out.trace_of(result.name)
             self.out.write_text(trace, chrome_trace(result.name, result.layers, result.latency))
-        return updated(
-            result, bundle=built.bundle, cached=built.cached, unfused=unfused, trace=trace
-        )
+        result = updated(result, bundle=built.bundle, cached=built.cached)
+        return updated(result, shared=shared, unfused=unfused, trace=trace)
+
+    def _shared(self, deployment: Deployment, result: ComparedRow) -> SharedScores | None:
+        total = self.sample_count
+        counts = {min(row.samples or total, total) for row in self.project.valid_rows}
+        if len(counts) == 1:
+            return None
+        if result.samples == min(counts):
+            return SharedScores(samples=result.samples, metrics=result.metrics)
+        return self.evaluator.on_shared_samples(deployment, min(counts))
 
     def _unfused(self, row: ResolvedRow) -> Unfused:
         on_host = replace(row, name=row.name + UNFUSED_SUFFIX, fuse=())

@@ -6,6 +6,7 @@ from pathlib import Path
 from npucore.analysis.diagnosis.row_diagnosis import RowDiagnosis
 from npucore.analysis.diagnosis.summary import with_summary
 from npucore.analysis.diagnosis.survey import Survey
+from npucore.analysis.tuning.auto import RecipeChooser
 from npucore.building.outcomes import as_failed, for_each_row
 from npucore.building.output_folder import output_folder
 from npucore.config.rows.failures import RowError
@@ -37,13 +38,15 @@ def diagnose(
     ):
         project.require_runnable("diagnose")
         project.calibration()  # Missing or bad data is refused before any work.
-        gates = project.config.gates
-        has_gates = bool(gates.model_dump(exclude_defaults=True))
+        chooser = RecipeChooser(project)
+        gates = [project.gates_of(row) for row in project.valid_rows]
+        has_gates = any(each.model_dump(exclude_defaults=True) for each in gates)
         survey = Survey(project, samples, runs_whole_set=has_gates)
         with project.progress.step("Examining the data"):
             data_faults = survey.data_faults()
 
         def diagnose_row(row: ResolvedRow) -> DiagnosedRow:
+            row = chooser.settle(row)[0]
             work = RowDiagnosis(project, row, survey, samples)
             try:
                 work.measure_stages(folder.path)
@@ -57,7 +60,7 @@ def diagnose(
             faults = [f for f in data_faults if is_quantized or f.kind == "preprocessing"]
             alarmed = {fault.text for fault in faults}
             result = updated(result, warnings=[w for w in result.warnings if w not in alarmed])
-            return with_summary(result, faults, gates.min_sqnr_db)
+            return with_summary(result, faults, project.gates_of(row).min_sqnr_db)
 
         with open_evaluator(project, survey.reference) as evaluator:
             results = for_each_row(project, DiagnosedRow, diagnose_row, folder)

@@ -5,8 +5,10 @@ import time
 from os import PathLike
 from pathlib import Path
 
+from npucore.analysis.tuning.auto import at_first_accepted_precision
+from npucore.analysis.tuning.effort import THOROUGH, TuningData
 from npucore.analysis.tuning.search import Search
-from npucore.analysis.tuning.trials import TrialRunner, TuningData
+from npucore.analysis.tuning.trials import TrialRunner
 from npucore.analysis.tuning.tuned_config import tuned_config
 from npucore.building.outcomes import for_each_row
 from npucore.building.output_folder import output_folder
@@ -15,7 +17,6 @@ from npucore.config.single import ConfigSource
 from npucore.contracts.records import timestamp
 from npucore.contracts.tuning import TunedRow, Tuning
 from npucore.evaluation.evaluate import open_evaluator
-from npucore.evaluation.gates import LATENCY_GATE
 from npucore.project.project import Project, open_project
 from npucore.report.html.pages import render_tuning
 
@@ -36,12 +37,13 @@ def tune(
     end = time.monotonic() + (math.inf if budget is None else budget)
     with open_project(config, progress=progress) as project:
         _require_tunable(project)
-        data = TuningData.of(project)
+        data = TuningData.of(project, THOROUGH)
 
         def tune_row(row: ResolvedRow) -> TunedRow:
             rows_left = len(project.rows) - project.rows.index(row)
             now = time.monotonic()
             deadline = now + (end - now) / rows_left
+            row = at_first_accepted_precision(project, row)
             return Search(TrialRunner(project, row, data, evaluator, deadline)).run()
 
         with (
@@ -65,7 +67,8 @@ def tune(
 
 def _require_tunable(project: Project) -> None:
     config, fault = project.config, project.loaded.fault
-    if not config.gates.model_dump(exclude_defaults=True, exclude={LATENCY_GATE}):
+    is_auto = bool(project.valid_rows) and all(row.is_auto for row in project.valid_rows)
+    if not (config.gates.limits_accuracy or is_auto):
         raise fault("gates: tune needs an accuracy to reach. Add one, such as min_sqnr_db: 25.")
     for key, spec in (("calibration", config.calibration), ("evaluation", config.evaluation)):
         if spec is not None and spec.path is None:
@@ -75,3 +78,5 @@ def _require_tunable(project: Project) -> None:
             raise fault(f'row "{row.name}" is precompiled, so it has no recipe to tune. Remove it.')
     project.require_runnable("tune")
     project.calibration()
+    if len(project.evaluation()) < 2:
+        raise fault("evaluation: tune needs two samples at the least. Add more.")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from npucore.config.quantization import Quantization
 from npucore.config.single import (
     ConfigSource,
     Constants,
@@ -19,7 +20,6 @@ from npucore.config.single import (
     validated,
 )
 from npucore.contracts.errors import InputError, listed
-from npucore.contracts.recipe import Recipe
 from npucore.contracts.settings import ConfigPath, Settings
 from npucore.data.spec import DataSpec
 
@@ -72,7 +72,7 @@ class ModelsConfig(Settings):
 
     models: dict[Annotated[str, AfterValidator(folder_name)], ModelConfig] = Field(min_length=1)
     calibration: ConfigPath | None = None
-    quantization: Recipe = Recipe()
+    quantization: Quantization = Quantization()
     verify: bool = True
     extensions: ExtensionList = ()
 
@@ -80,6 +80,16 @@ class ModelsConfig(Settings):
     def _distinct_folders(self) -> Self:
         if len({name.casefold() for name in self.models}) < len(self.models):
             raise ValueError("two models differ only in letter case. Rename one.")
+        return self
+
+    @model_validator(mode="after")
+    def _no_search(self) -> Self:
+        sections = [self.quantization, *(model.quantization for model in self.models.values())]
+        if any(section.is_auto for section in sections):
+            raise ValueError(
+                "precision: auto needs one model and its samples. Name a precision here, "
+                "which `npucore tune` can find from a model's recorded inputs."
+            )
         return self
 
 

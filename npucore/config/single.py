@@ -18,20 +18,20 @@ from pydantic import (
 )
 
 from npucore.config import DEFAULT_TIMEOUT_S
+from npucore.config.quantization import Quantization
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.errors import InputError
-from npucore.contracts.recipe import Recipe
 from npucore.contracts.settings import ConfigPath, Settings, explain, spelled
 from npucore.data.spec import DataSpec
 from npucore.host.yaml_files import read_yaml
-from npucore.metrics import FIDELITY_METRICS, TASK_METRICS
+from npucore.metrics import AGREEMENT_METRICS, FIDELITY_METRICS, TASK_METRICS
 
 ConfigSource: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 
 # A row's name becomes a folder, so it must be a legal one on every system.
 _SAFE_NAME = re.compile(r"\w(?:[\w.+ -]{0,62}[\w+-])?")
 _RESERVED_NAME = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(log|json|html)")
-_METRICS = [*TASK_METRICS, *FIDELITY_METRICS, "top1_agreement", "detection_agreement"]
+_METRICS = [*TASK_METRICS, *FIDELITY_METRICS, *AGREEMENT_METRICS]
 
 
 def _numbers(given: object) -> object:
@@ -65,7 +65,7 @@ class DeploymentConfig(Settings):
     allow_cpu_fallback: bool = False
     cuts: Names = ()
     cpu_until: Names = ()
-    quantization: Recipe = Recipe()
+    quantization: Quantization = Quantization()
     options: dict[str, Any] = {}
     execute_on: ExecutedOn | None = None
     timeout: float = Field(DEFAULT_TIMEOUT_S, gt=0, le=1e6)
@@ -95,8 +95,21 @@ class Gates(Settings):
     min_embedding_cosine: float | None = None
     min_top1_agreement: float | None = None
     min_detection_agreement: float | None = None
+    min_decision_agreement: float | None = None
+    min_character_agreement: float | None = None
     max_drop: dict[_TaskMetric, float] = {}
     max_latency_ms: float | None = None
+
+    @property
+    def limits_accuracy(self) -> bool:
+        """Return True if there is any gate but the one on latency."""
+        return bool(self.model_dump(exclude_defaults=True, exclude={"max_latency_ms"}))
+
+    @property
+    def counts_hits(self) -> bool:
+        """Return True if a gate is on a share of samples, which takes many of them to settle."""
+        shares = [getattr(self, f"min_{metric}") for metric in AGREEMENT_METRICS]
+        return bool(self.max_drop or any(shares))
 
     @model_validator(mode="before")
     @classmethod
@@ -129,7 +142,7 @@ class Config(Settings):
     postprocess: Annotated[tuple[Any, ...], _OneOrMany] = ()
     tiling: Any = None
     metrics: Annotated[tuple[_Metric, ...], _OneOrMany] = ()
-    quantization: Recipe = Recipe()
+    quantization: Quantization = Quantization()
     backends: Annotated[list[RowConfig], _OneOrMany, Field(min_length=1)]
     gates: Gates = Gates()
     timing: Timing = Timing()

@@ -55,6 +55,10 @@ class Rewritten(Record):
     """The cause, such as the target's refusal."""
 
 
+OutputKind: TypeAlias = Literal["embedding", "distribution", "decision"]
+"""What an output holds: features, probabilities that add up to 1, or each a yes or a no."""
+
+
 class Normalised(Record):
     """A Normalised holds the user's model after the rewrites that every row shares."""
 
@@ -68,6 +72,7 @@ class Normalised(Record):
     expanded: dict[str, tuple[str, ...]]
     """The nodes that now do the work of each node that was spelled out."""
     rewrites: tuple[Rewritten, ...]
+    output_kinds: dict[str, OutputKind]
     notes: tuple[str, ...]
 
 

@@ -36,8 +36,10 @@ class TensorStatistics:
     """
     least_peak: float | None = None
     """The lowest maximum of any row that is not all masked, if a Softmax reads the tensor."""
+    row_variance: float | None = None
+    """The harmonic mean of the variances along the last axis, if a norm reads the tensor."""
     is_whole: bool = False
-    """True for an input of the model that held only whole numbers."""
+    """True if the tensor held only whole numbers, such as counts, indices or pixel values."""
 
     @property
     def low(self) -> float:
@@ -150,6 +152,8 @@ class Plan(Record):
     narrowed: frozenset[tuple[str, int]] = frozenset()
     """Each (node, input index) that is read in 8 bits, whatever the node's precision."""
 
+    symmetric_reads: dict[str, dict[int, Encoding]] = {}
+    """The signed encoding in which a node reads an input, by the node and the input's index."""
     constants: dict[str, Encoding] = {}
     """Weights, biases and other constant operands."""
 

@@ -16,7 +16,7 @@ ALGORITHMS = ("rotation", "cle", "adaptive_rounding", "bias_correction")
 
 
 class Recipe(Settings):
-    """A Recipe is the `quantization` section of the config."""
+    """A Recipe says how to quantize a row. It has the keys of the config's `quantization`."""
 
     precision: Precision = Precision.W8A8
     quantizer: Literal["npucore", "vendor"] = "npucore"
@@ -96,6 +96,10 @@ class TargetRules:
     narrow_inputs: frozenset[tuple[str, int]] = frozenset()
     """Each (operator, input index) that takes an activation in 8 bits at any precision."""
 
+    symmetric_inputs: frozenset[tuple[str, int]] = frozenset()
+    """Each (operator, input index) that takes a 16-bit activation only as signed and symmetric."""
+    wide_norm_gains: bool = False
+    """Whether a normalisation with 16-bit activations takes a symmetric 16-bit gain."""
     pinned: Mapping[tuple[str, int], tuple[float, int]] = field(default_factory=dict)
     """The (scale, zero point) that an (operator, activation bits) must give its output."""
 

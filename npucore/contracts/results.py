@@ -64,6 +64,17 @@ class CheckResult(Document):
         return backend_exit_code(self.results)
 
 
+class AutoChoice(Record):
+    """This record says what `precision: auto` chose for a row."""
+
+    recipe: str
+    passed: bool
+    """False if no recipe passes, in which case the row has the most accurate one."""
+    confirmed_on: ExecutedOn | None
+    tried: dict[str, str]
+    """What became of each recipe that was tried."""
+
+
 class BuiltRow(Outcome):
     """A built row describes the bundle of one row."""
 
@@ -72,6 +83,7 @@ class BuiltRow(Outcome):
     cached: bool = False
     precision: Precision | None = None
     precisions: dict[Precision, int] = {}
+    auto: AutoChoice | None = None
     quantizer: str | None = None
     """The source of the encodings: npucore, vendor or imported."""
     artifact_bytes: int | None = None
@@ -91,8 +103,9 @@ class BuildResult(Document):
 
     @property
     def exit_code(self) -> int:
-        """Return 3 if a row failed or is unavailable, and otherwise 0."""
-        return backend_exit_code(self.results)
+        """Return 3 if a row failed or is unavailable, 1 if `auto` found no recipe, or else 0."""
+        found_none = any(row.auto and not row.auto.passed for row in self.results)
+        return backend_exit_code(self.results) or int(found_none)
 
 
 class Slice(Record):
@@ -169,6 +182,21 @@ class GateResult(Record):
         return f"gate {self.gate} is {self.limit:g}, but the row has {self.value:.5g}."
 
 
+class Fitness(Record):
+    """This record says whether a row is fit to ship, why, and what to do next."""
+
+    verdict: Literal["fit", "doubtful", "unfit"]
+    reason: str
+    next_step: str
+
+
+class SharedScores(Record):
+    """This record has a row's metrics on the samples that every row of the report ran."""
+
+    samples: int
+    metrics: dict[str, float]
+
+
 class ComparedRow(BuiltRow):
     """A compared row adds the accuracy and the latency to a built row."""
 
@@ -187,6 +215,9 @@ class ComparedRow(BuiltRow):
     trace: str | None = None
     """The file that holds `layers` as a Chrome trace, relative to the output folder."""
     gates: tuple[GateResult, ...] = ()
+    shared: SharedScores | None = None
+    """This is set if the rows of the report ran different numbers of samples."""
+    fitness: Fitness | None = None
 
 
 class Reference(Record):
@@ -226,10 +257,14 @@ class Report(Document):
     notes: tuple[str, ...]
     results: tuple[ComparedRow, ...]
     baseline: Baseline | None = None
+    unfinished: tuple[str, ...] = ()
+    """The rows that an interrupted run did not reach."""
 
     @property
     def exit_code(self) -> int:
-        """Return 3 if a row failed or is unavailable, 1 if a gate failed, and otherwise 0."""
+        """Return 3 if a row failed or has no result, 1 if a gate failed, and otherwise 0."""
+        if self.unfinished:
+            return BackendError.exit_code
         gate_failed = any(not gate.passed for row in self.results for gate in row.gates)
         return backend_exit_code(self.results) or int(gate_failed)
 

@@ -13,7 +13,7 @@ _MAX_TITLE_ROWS = 50
 # Each of these three lists is in order of preference.
 _DELIMITERS = "\t;|, "
 _FILE_HEADINGS = "file filename filepath path image imagename imageid sample name index id"
-_LABEL_HEADINGS = "label labels labelid classid classindex class target category"
+_LABEL_HEADINGS = "label labels labelid classid classindex class target category text transcript"
 
 
 def read_label_table(path: Path) -> list[tuple[int, str, str]]:

@@ -43,6 +43,17 @@ def read_labels(dataset: Dataset, path: Path | None, classes: int) -> list[int]:
     return _to_indices(found, [label for _, _, label in rows], classes)
 
 
+def read_texts(dataset: Dataset, path: Path) -> list[str]:
+    """Return each sample's text, from a table or from a `.npy` file of strings."""
+    names = dataset.source.names
+    if path.suffix.lower() == ".npy":
+        texts = _read_array(path, len(names))
+        return [texts[index] for index in dataset.indices]
+    rows = [(f"{path}, line {n}", file, text) for n, file, text in read_label_table(path)]
+    table = LabelsByFile(path, rows)
+    return [table.find(names[index])[1] for index in dataset.indices]
+
+
 def _read_array(path: Path, count: int) -> list[str]:
     with reading_numpy(path), path.open("rb") as file:
         labels = np.lib.format.read_array(file, allow_pickle=False)
@@ -92,7 +103,7 @@ class LabelsByFile:
         if len(labels) > 1:
             raise InputError(
                 f"{rows[-1][0]}: {name} has several labels: {listed(labels)}. "
-                "Top-1 and top-5 need one for each sample."
+                "Keep one for each sample."
             )
         return rows[0]
 

@@ -9,7 +9,7 @@ from npucore.config.rows.failures import at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Execution, LayerTime
 from npucore.contracts.extension import SampleResult
-from npucore.contracts.results import ComparedRow
+from npucore.contracts.results import ComparedRow, SharedScores
 from npucore.data.dataset import Dataset, spread
 from npucore.evaluation.data_checks import input_faults
 from npucore.evaluation.gates import apply_gates, unsettled_gates
@@ -77,7 +77,7 @@ class Evaluator:
                     sample = next(iter(self._inputs(deployment, positions)))
                     profile = session.profile(sample, timing.warmup, timing.runs)
                 latency, layers = profile.latency, profile.layers
-        gates = project.config.gates
+        gates = project.gates_of(row)
         return ComparedRow(
             **built_row(deployment).model_dump(exclude={"warnings"}),
             executed_on=execution.executed_on,
@@ -104,6 +104,15 @@ class Evaluator:
                 *(self._data_warnings if manifest.quantizer else ()),
             ),
         )
+
+    def on_shared_samples(self, deployment: Deployment, count: int) -> SharedScores:
+        """Return the row's metrics on the samples that a row with `samples: count` runs."""
+        positions = spread(len(self._reference.dataset), count)
+        pipeline = self._project.pipeline.fusing(deployment.row.fuse)
+        with at_stage("run"), self._shards.session(deployment) as session:
+            manifest = deployment.bundle.manifest
+            scores = score(session.stream, manifest, pipeline, self._reference, positions)
+        return SharedScores(samples=scores.samples, metrics=scores.metrics)
 
     @cached_property
     def _data_warnings(self) -> list[str]:

@@ -1,5 +1,6 @@
 """This module holds what rows are scored against: samples, labels and the float outputs."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,8 +11,8 @@ from npucore.contracts.results import Reference
 from npucore.contracts.tensors import Sample
 from npucore.data.box_labels import find_masks, read_box_labels
 from npucore.data.dataset import Dataset
-from npucore.data.labels import has_class_folders, read_labels
-from npucore.evaluation.tasks import Classification, Detection, Segmentation, Task
+from npucore.data.labels import has_class_folders, read_labels, read_texts
+from npucore.evaluation.tasks import Classification, Detection, Segmentation, Task, Transcription
 from npucore.host.digests import digest, file_digest
 from npucore.host.machine import cpu_name
 from npucore.host.tensor_files import read_arrays, write_arrays
@@ -25,6 +26,7 @@ _TASK_NEEDS = {
     "classification": "an output that is one vector of class scores",
     "detection": "postprocess steps that end in nms",
     "segmentation": "a first output shaped [1, classes, height, width]",
+    "transcription": "postprocess steps that end in ctc_decode",
 }
 
 
@@ -43,7 +45,9 @@ class ReferenceData:
         self._project = project
         spec = project.config.evaluation or project.config.calibration
         self._labels_path = spec.labels if spec else None
+        self._folder = Path(tempfile.mkdtemp(prefix="reference-", dir=project.scratch))
         self.dataset = dataset
+        self.output_kinds = project.output_kinds
         self.new_metrics = project.extensions.new_metrics
         self.classifier: Classifier | None = None
         self.new_task = self._choose_task()
@@ -86,9 +90,9 @@ class ReferenceData:
             if inference.results is None:
                 continue
             results = inference.outputs
-            if pipeline.detects:
+            if pipeline.is_scored_by_results:
                 results = inference.results
-                write_arrays(self._file(position, "detections"), results)
+                write_arrays(self._file(position, "results"), results)
             if task is not None:
                 task.add(position, inference.input, results, results)
             position += 1
@@ -108,12 +112,12 @@ class ReferenceData:
         return read_arrays(self._file(position, tile))
 
     def task_results(self, position: int) -> Sample:
-        """Return what the task scores: the detections, or else the model's own outputs."""
-        detects = self._project.pipeline.detects
-        return read_arrays(self._file(position, "detections" if detects else 0))
+        """Return what the task scores: detections, a text, or else the model's own outputs."""
+        has_results = self._project.pipeline.is_scored_by_results
+        return read_arrays(self._file(position, "results" if has_results else 0))
 
     def _file(self, position: int, part: int | str) -> Path:
-        return self._project.scratch / f"reference-{position}-{part}.npz"
+        return self._folder / f"{position}-{part}.npz"
 
     def _choose_task(self) -> Callable[[Pipeline], Task | None]:
         """Read the labels, and return a function that makes a fresh scorer for a row's pipeline."""
@@ -122,7 +126,15 @@ class ReferenceData:
         wanted = sorted(TASK_METRICS.keys() & {*config.metrics, *config.gates.max_drop})
         shape = project.model.outputs[0].shape
         channels = (shape[1] or 0) if len(shape) == 4 else 0
-        scores = class_scores(project.model.outputs)
+        outputs = project.model.outputs
+        if not (labels or wanted or config.gates.min_top1_agreement is not None):
+            # The largest feature of an embedding is no class.
+            outputs = tuple(o for o in outputs if self.output_kinds.get(o.name) != "embedding")
+        scores = class_scores(outputs)
+        if project.pipeline.transcribes:
+            self._require_metrics_fit(wanted, "transcription")
+            texts = read_texts(dataset, labels) if labels else None
+            return lambda pipeline: Transcription(texts)
         if project.pipeline.detects:
             self._require_metrics_fit(wanted, "detection")
             boxes = read_box_labels(dataset, labels) if labels else None
@@ -139,7 +151,9 @@ class ReferenceData:
             self.classifier = Classifier(output, classes)
             return partial(Classification, output, classes)
         if labels is not None:
-            project.notes.append("The labels are unused. Set metrics, or add postprocess steps.")
+            unused = "The labels are unused. Set metrics, or add postprocess steps."
+            if unused not in project.notes:
+                project.notes.append(unused)
         return lambda pipeline: None
 
     def _require_metrics_fit(self, metrics: Sequence[str], task: str | None) -> None:

@@ -65,7 +65,7 @@ def score(
     """
     dataset = reference.dataset.pick(positions).feeding(pipeline, model.inputs)
     fused_steps = fused_postprocess(pipeline)
-    scorecard = Scorecard(_comparable_outputs(model.outputs, pipeline))
+    scorecard = Scorecard(_comparable_outputs(model.outputs, pipeline), reference.output_kinds)
     task = reference.new_task(pipeline)
     added_metrics = reference.new_metrics()
     image = tile = inferences = 0
@@ -85,7 +85,7 @@ def score(
         if on_result is not None:
             on_result(inference)
         if task is not None:
-            actual = inference.results if pipeline.detects else inference.outputs
+            actual = inference.results if pipeline.is_scored_by_results else inference.outputs
             task.add(position, prepared, reference.task_results(position), actual)
         image += 1
         tile = 0

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from npucore.data.feed import PreparedInput
 from npucore.metrics import detection
 from npucore.metrics.classification import TOP_K, paired_drop, percent, rank_of
 from npucore.metrics.segmentation import Confusion
+from npucore.metrics.text import character_error_rate
 from npucore.vision.boxes import Detections, overlaps
 from npucore.vision.fusing import result_names
 from npucore.vision.images import size_of
@@ -157,6 +159,35 @@ class Segmentation:
         """Return the mean intersection over union."""
         reference, row = self._reference.miou(), self._row.miou()
         return {"miou": row}, {"miou": Drop(reference=reference, drop=reference - row)}
+
+
+class Transcription:
+    """This task compares the row's texts with the reference's, and with any labelled ones."""
+
+    def __init__(self, labels: Sequence[str] | None) -> None:
+        self._labels = labels
+        self._seen_labels: list[str] = []
+        self._reference_texts: list[str] = []
+        self._row_texts: list[str] = []
+
+    def add(self, position: int, input: PreparedInput, expected: Sample, actual: Sample) -> None:
+        """Keep both texts, composed as a label that someone typed would be."""
+        self._reference_texts.append(normalize("NFC", expected["text"].item()))
+        self._row_texts.append(normalize("NFC", actual["text"].item()))
+        if self._labels is not None:
+            self._seen_labels.append(normalize("NFC", self._labels[position]))
+
+    def results(self) -> TaskResults:
+        """Return the share of characters that agree, and with labels the character error rate."""
+        metrics = {}
+        if any(self._reference_texts):
+            changed = character_error_rate(self._reference_texts, self._row_texts)
+            metrics["character_agreement"] = max(100 - changed, 0.0)
+        if self._labels is None:
+            return metrics, {}
+        reference = character_error_rate(self._seen_labels, self._reference_texts)
+        row = character_error_rate(self._seen_labels, self._row_texts)
+        return metrics | {"cer": row}, {"cer": Drop(reference=reference, drop=row - reference)}
 
 
 def _image_size(input: PreparedInput) -> tuple[int, int]:

@@ -23,6 +23,8 @@ class Edits:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     constants: Mapping[str, object] = field(default_factory=dict)
     outputs: Sequence[str] = ()
+    has_encodings: bool = False
+    """True if a row imports encodings, which were made for the weights as they are."""
 
     @property
     def changes_interface(self) -> bool:
@@ -52,17 +54,17 @@ def apply_edits(model: ir.Model, edits: Edits) -> tuple[Mapping[str, Sequence[in
             notes.append(f'"{name}" is fixed to {given}, whatever the model computes for it.')
     common.RemoveUnusedNodesPass()(model)
     unread = _unread_inputs(model)
-    for value in (value for value in sizes if value.name in unread):
+    for value in [value for value in sizes if value.name in unread]:
         # A branch that is never taken may still name it.
-        _fix(model, value, _content(value, 0, sizes[value]))
-    if len(unread) == len(sizes):
+        _fix(model, value, _content(value, 0, sizes.pop(value)))
+    if not sizes:
         raise InputError("with these constants and outputs, the model reads no input. Fix fewer.")
     if unread:
         notes.append(f"No output depends on {listed(unread)} now, so the bundle does not take it.")
     shapes = {
         str(value.name): [size for size in known if size is not None]
         for value, known in sizes.items()
-        if value.name not in unread and known and None not in known
+        if known and None not in known
     }
     return shapes, notes
 

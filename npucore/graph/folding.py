@@ -65,9 +65,15 @@ def _inline(editor: Editor, node: ir.Node, branch_name: str) -> None:
     inner, results = list(branch), list(branch.outputs)
     branch.outputs.clear()
     branch.remove(inner)
+    # A branch may use a name again, such as that of its own result.
+    outer = {value.name for other in editor.graph for value in other.outputs}
+    outer |= editor.graph.initializers.keys()
+    for value in (value for moved in inner for value in moved.outputs):
+        if value.name and value.name in outer:
+            value.name = editor.fresh(value.name)
     for name in list(branch.initializers):
         value = branch.initializers.pop(name)
-        if name in editor.graph.initializers:
+        if name in outer:
             value.name = editor.fresh(name)
         editor.graph.register_initializer(value)
     for result, output in zip(results, node.outputs, strict=True):

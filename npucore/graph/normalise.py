@@ -16,6 +16,7 @@ from npucore.graph.files import describe, read_onnx, save_model, true_inputs, wr
 from npucore.graph.folding import fold_constants
 from npucore.graph.node_names import repair_node_names
 from npucore.graph.opsets import at_opset
+from npucore.graph.output_kinds import output_kinds
 from npucore.graph.passes.affine import fold_affine_nodes
 from npucore.graph.passes.batch_norm import spell_batch_norms
 from npucore.graph.passes.dynamic_quantization import remove_dynamic_quantization
@@ -79,7 +80,7 @@ def normalise(
     if expected and (dynamic_layers or expansions.nodes):
         # Each expansion was checked alone. Over many integer layers, single steps would add up.
         expected = _run_original(source, write_onnx(editor.model, folder / "model.onnx")[0], sample)
-    editor = _simplified(editor)
+    editor = _simplified(editor, edits.has_encodings)
     _run_extensions(editor, passes)
     Sequential(
         common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), common.NameFixPass()
@@ -121,6 +122,7 @@ def normalise(
             for name, nodes in expanded.items()
             if nodes
         ),
+        output_kinds=output_kinds(editor.graph),
         notes=tuple(notes),
     )
 
@@ -167,18 +169,16 @@ def _plain_form(model: ir.Model, custom_ops: Collection[str]) -> Editor:
     return at_opset(model, LEAST_OPSET)
 
 
-def _simplified(editor: Editor) -> Editor:
+def _simplified(editor: Editor, keeps_weights: bool) -> Editor:
     """Return an editor of the model with as few nodes, and so roundings, as it can have."""
     remove_no_ops(editor)
+    common.RemoveUnusedNodesPass()(editor.model)  # A dead reader would make a tensor look shared.
     editor = join_spelled_operators(editor)
-    for simplify in (
-        fuse_linears,
-        spell_batch_norms,
-        fold_affine_nodes,
-        fold_pads,
-        standardise_gemms,
-    ):
-        simplify(editor)
+    fuse_linears(editor)
+    batch_norms = spell_batch_norms(editor)
+    fold_affine_nodes(editor, only=batch_norms if keeps_weights else None)
+    fold_pads(editor)
+    standardise_gemms(editor)
     return editor
 
 

@@ -6,6 +6,16 @@ TASK_METRICS = {
     "map": "detection",
     "map50": "detection",
     "miou": "segmentation",
+    "cer": "transcription",
 }
 """The metrics that need labels, and the task of each."""
 FIDELITY_METRICS = ("sqnr_db", "cosine", "embedding_cosine", "worst_slice_sqnr_db")
+AGREEMENT_METRICS = {
+    "top1_agreement": "Same top-1",
+    "detection_agreement": "Same boxes",
+    "decision_agreement": "Same decisions",
+    "character_agreement": "Same characters",
+}
+"""The percentages of results that equal the reference's, and the title of each."""
+GOOD_SQNR_DB = 25.0
+"""Without gates, a row is held to this on every output."""

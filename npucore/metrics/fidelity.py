@@ -40,7 +40,9 @@ def squared_error(expected: Array, actual: Array | float = 0.0) -> float:
 class Fidelity:
     """Fidelity accumulates the error of one output over many samples."""
 
-    def __init__(self, shape: tuple[int | None, ...]) -> None:
+    def __init__(self, shape: tuple[int | None, ...], least_slice_signal: float = 0.0) -> None:
+        """A slice whose squares add up to no more than `least_slice_signal` is never the worst."""
+        self._least_slice_signal = least_slice_signal
         self._signal = self._noise = self._cosines = 0.0
         self._samples = self._values = 0
         # Channels come first or last, and nothing in a model says which.
@@ -68,8 +70,9 @@ class Fidelity:
         """Return the figures for all the samples so far."""
         slices = []
         for axis, sums in self._slices.items():
-            if self._values >= _LEAST_SLICE_VALUES * sums.shape[1] and sums[0].any():
-                index = _noisiest(sums)
+            is_alive = sums[0] > max(sums[0].max() * _DEAD_SLICE_ENERGY, self._least_slice_signal)
+            if self._values >= _LEAST_SLICE_VALUES * sums.shape[1] and is_alive.any():
+                index = _noisiest(sums, is_alive)
                 slices.append(Slice(axis=axis, index=index, sqnr_db=sqnr_db(*sums[:, index])))
         return OutputFidelity(
             sqnr_db=sqnr_db(self._signal, self._noise),
@@ -78,8 +81,7 @@ class Fidelity:
         )
 
 
-def _noisiest(sums: Array) -> int:
+def _noisiest(sums: Array, is_alive: Array) -> int:
     """Return the slice with the most noise for its signal, among those with a signal."""
     signal, noise = sums
-    is_alive = signal > signal.max() * _DEAD_SLICE_ENERGY
     return int(np.divide(noise, signal, out=np.full_like(noise, -1), where=is_alive).argmax())

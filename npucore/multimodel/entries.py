@@ -7,7 +7,7 @@ from pathlib import Path
 
 from npucore.building.builder import Builder
 from npucore.building.output_folder import OutputFolder
-from npucore.building.publish import built_row, publish_rows
+from npucore.building.publish import built_row, publish_row
 from npucore.config.multi_model import LoadedModelsConfig, ModelConfig, load_models_config
 from npucore.config.rows.failures import is_unavailable
 from npucore.config.rows.row import InvalidRow
@@ -80,8 +80,7 @@ class ModelEntry:
             deployment = self._locate(self.config.prebuilt)
             return built_row(deployment), deployment
         with self._project_to_build() as project:
-            published = publish_rows(project, out)
-            return published.results[0], published.deployments.get(self.name)
+            return publish_row(project, out, project.rows[0])
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -123,7 +122,7 @@ class ModelEntry:
             return self._project([row], config.calibration)
         if recording.exists():
             return self._project([row], DataSpec(path=recording))
-        recipe = self.loaded.config.quantization.overlaid(config.quantization)
+        recipe = self.loaded.config.quantization.overlaid(config.quantization).as_recipe()
         if recipe.has_integers and not config.precompiled:
             raise InputError(
                 f"{self.title}: it is quantized, but {recording} has no samples. "

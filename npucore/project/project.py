@@ -13,7 +13,7 @@ from npucore.config.rows.fuse import resolve_fuse
 from npucore.config.rows.recipes import with_exact_overrides
 from npucore.config.rows.resolve import resolve_extensions, resolve_rows
 from npucore.config.rows.row import ResolvedRow
-from npucore.config.single import ConfigSource, LoadedConfig, load_config
+from npucore.config.single import ConfigSource, Gates, LoadedConfig, load_config
 from npucore.contracts.artifacts import Normalised
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import Sample, TensorSpec
@@ -25,6 +25,7 @@ from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
 from npucore.host.cache import Cache
 from npucore.host.digests import digest, file_digest
 from npucore.host.progress import Progress
+from npucore.metrics import GOOD_SQNR_DB
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.project.calibration import CachedCalibration
 from npucore.project.importing import import_to_cache
@@ -63,6 +64,7 @@ class Project:
         self.notes += normalised.notes
         self.is_runnable = normalised.is_runnable
         self.rewrites = normalised.rewrites
+        self.output_kinds = normalised.output_kinds
         self.model = normalised.model.model_copy(update={"path": folder / "model.onnx"})
         self.reference_path = folder / "reference.onnx" if normalised.reference else source
 
@@ -88,6 +90,13 @@ class Project:
             "onnxruntime": onnxruntime_version(),
             "pillow": version("pillow"),
         }
+
+    def gates_of(self, row: ResolvedRow) -> Gates:
+        """Return the config's gates. An `auto` row always has one on its accuracy."""
+        gates = self.config.gates
+        if row.is_auto and not gates.limits_accuracy:
+            return gates.model_copy(update={"min_sqnr_db": GOOD_SQNR_DB})
+        return gates
 
     def calibration(self) -> CachedCalibration | None:
         """Return the samples that calibrate. Raise InputError if a row needs some and has none."""
@@ -185,7 +194,8 @@ class Project:
         return digest(sha256, [file_digest(file) if file.is_file() else False for file in weights])
 
     def _normalise(self, source: Path) -> tuple[Normalised, Path]:
-        edits = self.config.shapes, self.config.constants, self.config.outputs
+        has_encodings = any(row.recipe.encodings for row in self.valid_rows)
+        edits = self.config.shapes, self.config.constants, self.config.outputs, has_encodings
         custom_ops = sorted({op for row in self.valid_rows for op in row.rules.custom_ops})
 
         def compute(folder: Path) -> Normalised:

@@ -81,6 +81,12 @@ def unsigned_weight(weight: Array, least_scale: Array, least_range: float) -> En
     return asymmetric(low, high, 8, max(least_range, 255 * float(least_scale.max(initial=0))))
 
 
+def signed_cover(encoding: Encoding) -> Encoding:
+    """Return the symmetric encoding of the same width that reaches as far as `encoding`."""
+    peak = max(abs(end) for end in span(encoding))
+    return _zero_centred(encoding.bits, np.array([peak / ((1 << (encoding.bits - 1)) - 1)]), None)
+
+
 def with_sign(encoding: Encoding, signed: bool) -> Encoding:
     """Return an encoding of the same real values in signed or in unsigned integers."""
     shift = (encoding.signed - signed) * (1 << (encoding.bits - 1))

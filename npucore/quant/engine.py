@@ -29,7 +29,6 @@ from npucore.quant.qdq import required_opset, write_qdq
 from npucore.quant.ranges import Ranges, choose_ranges
 from npucore.quant.refinement import add_missing_biases, refine_layers
 from npucore.quant.state import ModelState
-from npucore.quant.whole_numbers import whole_tensors
 from npucore.quant.widening.widen import widen_fragile_nodes
 
 
@@ -123,7 +122,12 @@ class Engine:
             inputs = apply_imported(editor, imported, recipe, rules, extremes)
         recipe = inputs.recipe
         precisions, remarks = assign_precisions(graph.graph, recipe, rules, inputs.ranges)
-        whole = whole_tensors(graph.graph, statistics, rules.shares_encoding)
+        # A mask is whole too, but its range has been cut to the part that matters.
+        whole = frozenset(
+            name
+            for name, seen in statistics.items()
+            if seen.is_whole and extremes.get(name) == (seen.low, seen.high)
+        )
         state = ModelState(editor, recipe, rules, precisions, dict(statistics), moments, whole)
         if imported is None:
             warnings += widen_fragile_nodes(state, extremes)

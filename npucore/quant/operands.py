@@ -10,7 +10,8 @@ from npucore.graph.editing import constant, is_op, operand
 from npucore.graph.patterns import scalar
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-NORMS = ("InstanceNormalization", "LayerNormalization")
+ROW_NORMS = ("LayerNormalization", "RMSNormalization")
+NORMS = ("InstanceNormalization", *ROW_NORMS)
 
 # Float inputs after the first that set these operators up, and are not computed on.
 _ONLY_FIRST_IS_DATA = ("Clip", "Dropout", "Pad", "Resize", "RoiAlign")

@@ -11,6 +11,7 @@ from npucore.graph.editing import constant, is_op, operand, sole_reader
 from npucore.quant import affine
 from npucore.quant.operands import (
     LAYERS,
+    ROW_NORMS,
     bias_of,
     clipping_bounds,
     data_inputs,
@@ -58,6 +59,7 @@ def make_plan(
         fused=planner.fused,
         has_float_outputs=state.rules.integer_layers is not None,
         narrowed=frozenset(planner.narrowed),
+        symmetric_reads=planner.symmetric_reads,
     )
 
 
@@ -102,6 +104,7 @@ class _Planner:
         self.constants: dict[str, Encoding] = {}
         self.fused: dict[str, str] = {}
         self.narrowed: set[tuple[str, int]] = set()
+        self.symmetric_reads: dict[str, dict[int, Encoding]] = {}
 
     def visit(self, node: ir.Node, precision: Precision) -> None:
         bits = precision.activation_bits
@@ -110,15 +113,12 @@ class _Planner:
         for index, value in data_inputs(node):
             content = constant(value)
             if content is None:
-                is_narrow = (node.op_type, index) in self._rules.narrow_inputs
-                if is_narrow:
-                    self.narrowed.add((str(node.name), index))
-                inputs[index] = self._read(value, 8 if is_narrow else bits)
+                inputs[index] = self._for_activation(node, index, value, bits)
                 continue
             if value is not bias and value.name in self._given:
                 encoding = self._given[str(value.name)]
             elif value is weight:
-                encoding = self._for_weight(node, content, precision.weight_bits, inputs[0])
+                encoding = self._for_weight(node, content, precision, inputs[0])
             elif value is bias:
                 encoding = affine.for_bias(inputs[0], inputs[1])
             elif is_op(node, "Min") and index and 0 in inputs:
@@ -130,9 +130,29 @@ class _Planner:
             for value in float_outputs(node):
                 self.activations[str(value.name)] = self._written(node, value, inputs.get(0), bits)
 
-    def _for_weight(self, node: ir.Node, weight: Array, bits: int, data: Encoding) -> Encoding:
+    def _for_activation(self, node: ir.Node, index: int, value: ir.Value, bits: int) -> Encoding:
+        name, role = str(node.name), (node.op_type, index)
+        is_symmetric = role in self._rules.symmetric_inputs and bits == 16
+        # Eight bits are faster, and will do for a tensor that has no more than that to begin with.
+        known = self.activations.get(str(value.name))
+        if is_symmetric and (known is None or known.bits == 16):
+            signed = affine.signed_cover(self._read(value, bits))
+            self.symmetric_reads.setdefault(name, {})[index] = signed
+            return signed
+        if role in self._rules.narrow_inputs:
+            self.narrowed.add((name, index))
+            return self._read(value, 8)
+        return self._read(value, bits)
+
+    def _for_weight(
+        self, node: ir.Node, weight: Array, precision: Precision, data: Encoding
+    ) -> Encoding:
+        bits = precision.weight_bits
         least = affine.least_weight_scale(constant(bias_of(node)), data)
-        if not (is_op(node, *LAYERS) and self._rules.signed_weights):
+        is_layer = is_op(node, *LAYERS)
+        if self._rules.wide_norm_gains and is_op(node, *ROW_NORMS) and data.bits == 16:
+            return affine.with_sign(affine.symmetric(weight, 16, None, least), signed=False)
+        if not (is_layer and self._rules.signed_weights):
             return affine.unsigned_weight(weight, least, self._rules.least_range)
         axis = scale_axis(node, self._state.recipe, self._rules)
         # A depthwise kernel is too few weights to hide 4-bit errors among, or to save much.

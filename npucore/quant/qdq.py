@@ -39,7 +39,13 @@ class _Writer:
                 node.replace_input_with(index, self._stored(value, node))
             else:
                 width = 8 if (node.name, index) in self._plan.narrowed else bits
-                node.replace_input_with(index, self._at_width(value, width, node))
+                read = self._at_width(value, width, node)
+                signed = self._plan.symmetric_reads.get(str(node.name), {}).get(index)
+                if signed is not None:
+                    pair = self._round_trip(read, signed, f"{value.name}/signed")
+                    self._editor.graph.insert_before(node, pair)
+                    read = pair[1].outputs[0]
+                node.replace_input_with(index, read)
         for value in () if self._plan.has_float_outputs else float_outputs(node):
             name = str(value.name)
             pair = self._round_trip(value, self._plan.activations[name], name)

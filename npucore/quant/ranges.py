@@ -9,11 +9,19 @@ import numpy as np
 import onnx_ir as ir
 
 from npucore.contracts.plan import RangeMethod, TensorStatistics
-from npucore.quant.saturation import EVERYTHING, Span, useful_spans
+from npucore.graph.editing import is_op
+from npucore.quant.operands import clipping_bounds
+from npucore.quant.saturation import EVERYTHING, KEEPS_VALUES, Span, useful_spans
 
 Ranges: TypeAlias = Mapping[str, Span]
 
 _FLOAT16_MAX = 65504.0
+_MOST_HEADROOM = 4.0
+_STEPS_FOR_A_TYPICAL_VALUE = 256
+_BOUNDED: dict[str, Span] = {
+    **dict.fromkeys(("HardSigmoid", "Sigmoid", "Softmax"), (0, 1)),
+    **dict.fromkeys(("Cos", "Sin", "Tanh"), (-1, 1)),
+}
 
 
 def choose_ranges(
@@ -24,7 +32,7 @@ def choose_ranges(
     # The largest values decide a ranking, so outputs and scores are never clipped.
     whole = {value.name for value in graph.outputs}
     whole |= {name for name, seen in statistics.items() if seen.least_peak is not None}
-    ranges = {}
+    ranges, bounds = {}, _natural_bounds(graph)
     for name, seen in statistics.items():
         limits = _within_float32(*spans.get(name, EVERYTHING))
         lows, highs = np.clip(seen.channel_low, *limits), np.clip(seen.channel_high, *limits)
@@ -35,7 +43,40 @@ def choose_ranges(
         if method.activation_range and is_tame and name not in whole:
             low, high = method.activation_range(seen, bits)
             ranges[name] = (low, high) if high - low > 1e-6 else ranges[name]
+        if method.activation_range and is_tame and bits > 8:
+            ranges[name] = _with_headroom(ranges[name], seen, limits, bounds.get(name, EVERYTHING))
     return ranges
+
+
+def _with_headroom(span: Span, seen: TensorStatistics, *limits: Span) -> Span:
+    """Return a 16-bit range with room for values that calibration did not see.
+
+    Clipping one of those costs far more than two bits do, unless typical values need them.
+    """
+    values, counts = seen.histogram
+    sizes = np.abs(values)
+    order = np.argsort(sizes)
+    totals = np.cumsum(counts[order] * (sizes[order] > 1e-7))
+    if not totals.size or not totals[-1] or span[1] <= span[0]:
+        return span
+    typical = sizes[order][np.searchsorted(totals, totals[-1] / 2)]
+    steps = typical / (max(span[1], 0) - min(span[0], 0)) * 2**16
+    factor = float(np.clip(steps / _STEPS_FOR_A_TYPICAL_VALUE, 1, _MOST_HEADROOM))
+    low = max(min(span[0], span[0] * factor), *(limit[0] for limit in limits))
+    high = min(max(span[1], span[1] * factor), *(limit[1] for limit in limits))
+    return min(low, span[0]), max(high, span[1])
+
+
+def _natural_bounds(graph: ir.Graph) -> dict[str | None, Span]:
+    """Return the limits of the tensors that no data can take further."""
+    bounds: dict[str | None, Span] = {}
+    for node in graph:
+        own = clipping_bounds(node) or _BOUNDED.get(node.op_type)
+        if own is None and is_op(node, *KEEPS_VALUES) and not is_op(node, "Concat", "Where"):
+            own = bounds.get(node.inputs[0].name) if node.inputs[0] else None
+        if own is not None:
+            bounds[node.outputs[0].name] = own
+    return bounds
 
 
 def _within_float32(low: float, high: float) -> Span:

@@ -19,7 +19,7 @@ EVERYTHING: Span = (-math.inf, math.inf)
 
 _UNSEEN: Span = (-2000.0, 2000.0)  # For attention scores, when nothing is calibrated.
 # fmt: off
-_KEEPS_VALUES = (
+KEEPS_VALUES = (
     "Concat", "Expand", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Tile", "Transpose",
     "Trilu", "Unsqueeze", "Where",
 )
@@ -57,7 +57,7 @@ def _needed(
     unsaturated = _unsaturated_span(node, statistics, decay) if index == 0 else None
     if unsaturated:
         return unsaturated
-    if wanted == EVERYTHING or is_op(node, *_KEEPS_VALUES):
+    if wanted == EVERYTHING or is_op(node, *KEEPS_VALUES):
         return wanted
     if is_op(node, "Add", "Sub"):
         low, high = _extremes(node.inputs[1 - index], statistics)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +18,16 @@ from npucore.contracts.plan import BIN_CENTRES, TensorStatistics
 from npucore.contracts.tensors import Array, NamedSamples, Sample
 from npucore.graph.editing import Editor, is_op, sole_reader, static_shape
 from npucore.graph.files import load_model
+from npucore.graph.patterns import made_by
 from npucore.graph.tape import Tape
 from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.quant.observing import observe
-from npucore.quant.operands import clipping_bounds, is_float
+from npucore.quant.operands import ROW_NORMS, clipping_bounds, is_float
 
 _HISTOGRAM_VALUES = 1 << 19  # Of each tensor, over all samples.
 _MOST_HEADROOM = 16.0
+_NUMBERS = ("axis", "headroom", "least_peak", "row_variance", "is_whole")
+_LARGEST_WHOLE = 2.0**20  # Far beyond this, every float32 is a whole number.
 _ALL_MASKED = -5000.0
 
 
@@ -40,12 +44,17 @@ def _bin_table() -> Array:
     return np.concatenate([half + magnitude, half - 1 - magnitude])
 
 
+def _is_whole(values: Array) -> bool:
+    return np.array_equal(values, np.rint(values.clip(-_LARGEST_WHOLE, _LARGEST_WHOLE)))
+
+
 class _SampleSummary(NamedTuple):
     low: Array
     high: Array
     bins: Array
     least_peak: float
     is_whole: bool
+    inverse_variance: float
 
 
 class _Observer:
@@ -62,7 +71,10 @@ class _Observer:
         self._counts = np.zeros(len(BIN_CENTRES), np.uint32)
         self._halves: dict[int, tuple[Array, Array]] = {}
         self._least_peak = math.inf
-        self._is_whole = producer is None
+        self._is_whole = True
+        norm = next((node for node in value.consumers() if is_op(node, *ROW_NORMS)), None)
+        self._epsilon = None if norm is None else norm.attributes.get_float("epsilon", 1e-5)
+        self._inverse_variances: list[float] = []
 
     def summarise(self, number: int, tensors: Sample) -> _SampleSummary | None:
         tensor, some = (tensors[str(view.name)] for view in self.views)
@@ -79,8 +91,13 @@ class _Observer:
             peaks = tensor.max(self._softmax.attributes.get_int("axis", -1))
             least_peak = float(np.min(peaks, where=peaks > _ALL_MASKED, initial=math.inf))
         bins = bins_of(some.reshape(-1)[number % stride :: stride])
-        is_whole = self._is_whole and np.array_equal(tensor, np.rint(tensor))
-        return _SampleSummary(low, high, bins, least_peak, is_whole)
+        is_whole = self._is_whole and all(map(_is_whole, (high, low, tensor, some)))
+        inverse_variance = 0.0
+        if self._epsilon is not None:
+            variances = np.einsum("...i,...i", tensor, tensor) / tensor.shape[-1]
+            # A row of zeros is padding, which rounds to itself.
+            inverse_variance = float(np.mean((variances > 0) / (variances + self._epsilon + 1e-30)))
+        return _SampleSummary(low, high, bins, least_peak, is_whole, inverse_variance)
 
     def add(self, number: int, summary: _SampleSummary) -> None:
         low, high = self._halves.get(number % 2, summary[:2])
@@ -88,6 +105,8 @@ class _Observer:
         np.add.at(self._counts, summary.bins, np.uint32(1))
         self._least_peak = min(self._least_peak, summary.least_peak)
         self._is_whole &= summary.is_whole
+        if summary.inverse_variance > 0:
+            self._inverse_variances.append(summary.inverse_variance)
 
     @property
     def has_data(self) -> bool:
@@ -107,6 +126,7 @@ class _Observer:
             headroom=float(np.fmin(ratio, _MOST_HEADROOM)),
             least_peak=None if self._softmax is None else self._least_peak,
             is_whole=self._is_whole,
+            row_variance=1 / fmean(self._inverse_variances) if self._inverse_variances else None,
         )
 
 
@@ -122,7 +142,10 @@ def collect_statistics(
     readers = {value: sole_reader(value) for value in values if value.producer()}
     clipped = {v: node.outputs[0] for v, node in readers.items() if node and clipping_bounds(node)}
     each = min(max(_HISTOGRAM_VALUES // count, 1024), 1 << 16)
-    observers = {str(v.name): _Observer(editor, v, each) for v in values if v not in clipped}
+    # A tensor in another shape or order has the same values, so it need not be seen again.
+    moved = {v: source for v in values if v not in clipped and (source := _moved_from(v))}
+    observed = [value for value in values if value not in clipped and value not in moved]
+    observers = {str(value.name): _Observer(editor, value, each) for value in observed}
     views = [view for observer in observers.values() for view in observer.views]
 
     def summarise(number: int, tensors: Sample) -> list[_SampleSummary | None]:
@@ -134,10 +157,44 @@ def collect_statistics(
             if summary is not None:
                 observer.add(number, summary)
     totals = {name: observer.finish() for name, observer in observers.items() if observer.has_data}
+    for value, source in moved.items():
+        if source.name in totals:
+            totals[str(value.name)] = _after_move(totals[str(source.name)], source, value)
     for value, result in reversed(clipped.items()):
         if result.name in totals:
             totals[str(value.name)] = replace(totals[str(result.name)], least_peak=None)
     return totals
+
+
+def _moved_from(value: ir.Value) -> ir.Value | None:
+    """Return the tensor that `value` rearranges, unless a reader needs facts about its rows."""
+    node = made_by(value, "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+    source = node.inputs[0] if node else None
+    if source is None or source.const_value is not None or not static_shape(source):
+        return None
+    needs_rows = any(is_op(reader, "Softmax", *ROW_NORMS) for reader in value.consumers())
+    return None if needs_rows else source
+
+
+def _channels_after_move(source: ir.Value, value: ir.Value) -> int | None:
+    """Return the channel axis of `value`, if it has the very channels that `source` has."""
+    before, after = _channel_axis(source), _channel_axis(value)
+    first, second = static_shape(source) or (), static_shape(value) or ()
+    if before is None or after is None or made_by(value, "Transpose"):
+        return None
+    is_kept = first[before] == second[after] and math.prod(first[before:]) == math.prod(
+        second[after:]
+    )
+    return after if is_kept else None
+
+
+def _after_move(seen: TensorStatistics, source: ir.Value, value: ir.Value) -> TensorStatistics:
+    seen = replace(seen, least_peak=None, row_variance=None)
+    axis = None if seen.axis is None else _channels_after_move(source, value)
+    if axis is not None:
+        return replace(seen, axis=axis)
+    low, high = seen.channel_low.min(keepdims=True), seen.channel_high.max(keepdims=True)
+    return replace(seen, axis=None, channel_low=low, channel_high=high)
 
 
 def _pooled(editor: Editor, value: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -170,9 +227,7 @@ def write_statistics(statistics: Mapping[str, TensorStatistics], folder: Path) -
     """Write the statistics into `folder`, for `read_statistics`."""
     numbers, arrays = {}, {}
     for position, (name, seen) in enumerate(statistics.items()):
-        numbers[name] = {
-            key: getattr(seen, key) for key in ("axis", "headroom", "least_peak", "is_whole")
-        }
+        numbers[name] = {key: getattr(seen, key) for key in _NUMBERS}
         arrays[f"{position}"] = np.stack([seen.channel_low, seen.channel_high])
     arrays["counts"] = np.array([seen.counts for seen in statistics.values()], np.uint32)
     (folder / "tensors.json").write_text(json.dumps(numbers))

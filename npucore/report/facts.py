@@ -1,23 +1,36 @@
 """This module puts a comparison into words, so that the terminal and the page say the same."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from functools import partial
 
-from npucore.contracts.artifacts import Latency
+from npucore.contracts.artifacts import Latency, Rewritten
+from npucore.contracts.errors import listed
 from npucore.contracts.results import (
+    AutoChoice,
     BuiltRow,
     Change,
     ComparedRow,
     Drop,
+    Fitness,
     Outcome,
     Report,
     StepReport,
 )
-from npucore.metrics import FIDELITY_METRICS, TASK_METRICS
+from npucore.metrics import AGREEMENT_METRICS, FIDELITY_METRICS, TASK_METRICS
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 
 NOTHING = "-"
-_METRIC_TITLES = {"top1": "Top-1", "top5": "Top-5", "map": "mAP", "map50": "AP50", "miou": "mIoU"}
+_METRIC_TITLES = {
+    "top1": "Top-1",
+    "top5": "Top-5",
+    "map": "mAP",
+    "map50": "AP50",
+    "miou": "mIoU",
+    "cer": "CER",
+}
+VERDICT_TITLES = {"fit": "Fit to ship", "doubtful": "Doubtful", "unfit": "Not fit to ship"}
 
 
 def size(count: float) -> str:
@@ -61,8 +74,8 @@ def latency_source(latency: Latency) -> str:
     chip = f" for {latency.estimated_for}" if latency.estimated_for else ""
     kinds = {"measured": "measured", "vendor_estimate": "estimate", "roofline": "lower bound"}
     mean = ", mean" if latency.is_mean else ""
-    partial = ", accelerator only" if latency.is_partial else ""
-    return kinds[latency.source] + chip + mean + partial
+    part = ", accelerator only" if latency.is_partial else ""
+    return kinds[latency.source] + chip + mean + part
 
 
 def precision(row: BuiltRow) -> str:
@@ -82,6 +95,35 @@ def failure(row: Outcome) -> str:
     """Return the stage at which a row failed, its error and its log."""
     lead = "unavailable" if row.status == "unavailable" else f"failed in {row.stage}"
     return f"{lead}: {row.error}" + (f"\nLog: {row.log}" if row.log else "")
+
+
+def headline(report: Report) -> str:
+    """Return how many rows are fit to ship."""
+    total = len(report.results) + len(report.unfinished)
+    verdicts = [row.fitness.verdict for row in report.results if row.fitness]
+    if report.unfinished:
+        return f"Stopped ahead of {listed(report.unfinished)}"
+    if total == 1 and verdicts:
+        return VERDICT_TITLES[verdicts[0]]
+    return f"{verdicts.count('fit')} of {total} rows are fit to ship"
+
+
+def verdict(fitness: Fitness) -> str:
+    """Return a row's verdict, its reason and the next step."""
+    return f"{VERDICT_TITLES[fitness.verdict]}. {fitness.reason} {fitness.next_step}"
+
+
+def auto_choice(choice: AutoChoice) -> str:
+    """Return what `precision: auto` chose, and what confirmed it."""
+    if not choice.passed:
+        return f"auto found no recipe that passes. The bundle has the best one: {choice.recipe}."
+    return f"auto chose {choice.recipe}, confirmed on the {choice.confirmed_on}.".replace("_", " ")
+
+
+def rewrites(rewritten: Sequence[Rewritten]) -> str:
+    """Return how many nodes of each operator were replaced by exact equivalents."""
+    counts = Counter(rewrite.op_type for rewrite in rewritten)
+    return f"Rewritten exactly: {', '.join(f'{n} {op}' for op, n in counts.most_common())}."
 
 
 def change(item: Change) -> str:
@@ -128,6 +170,7 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
 
     if any(row.status != "ok" for row in rows):
         add("Status", lambda row: row.status)
+    add("Verdict", lambda row: VERDICT_TITLES[row.fitness.verdict] if row.fitness else None)
     add("Target", lambda row: row.target)
     add("Precision", precision)
     if any(row.quantizer not in {None, "npucore"} for row in rows):
@@ -140,13 +183,16 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
     add_metric("PSNR dB", "psnr_db", decibels)
     add_metric("Cosine", "cosine", cosine)
     add_metric("  of embeddings", "embedding_cosine", cosine)
-    add_metric("Same top-1 %", "top1_agreement")
-    add_metric("Same boxes %", "detection_agreement")
+    for name, title in AGREEMENT_METRICS.items():
+        add_metric(f"{title} %", name)
     for name in dict.fromkeys(name for row in rows for name in row.drops):
         add_drop(name)
-    known = {*FIDELITY_METRICS, *TASK_METRICS, "top1_agreement", "detection_agreement", "psnr_db"}
+    known = {*FIDELITY_METRICS, *TASK_METRICS, *AGREEMENT_METRICS, "psnr_db"}
     for name in dict.fromkeys(name for row in rows for name in row.metrics if name not in known):
         add_metric(name, name, "{:.4g}".format)
+    add("Shared samples", lambda row: str(row.shared.samples) if row.shared else None)
+    for name, title in {"sqnr_db": "SQNR dB", **AGREEMENT_METRICS, **_METRIC_TITLES}.items():
+        add(f"  {title}", partial(_shared_figure, name))
     add("Latency ms", lambda row: milliseconds(row.latency.p50_ms) if row.latency else None)
     add("  source", lambda row: latency_source(row.latency) if row.latency else None)
     add("  p90, p99", _tail_latency)
@@ -159,6 +205,13 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
     add("Fused steps", lambda row: ", ".join(step.step for step in row.pipeline if step.is_fused))
     add("Gates", _gates)
     return lines
+
+
+def _shared_figure(name: str, row: ComparedRow) -> str | None:
+    if row.shared is None or name not in row.shared.metrics:
+        return None
+    value = row.shared.metrics[name]
+    return decibels(value) if name == "sqnr_db" else f"{value:.1f}%"
 
 
 def _drop(drop: Drop | None) -> str | None:

@@ -19,6 +19,7 @@ from npucore.contracts.tuning import Tuning
 from npucore.report import facts, findings
 
 _TITLE_WIDTH, _CELL_WIDTH = 16, 21
+_COLOURS = {"fit": "green", "doubtful": "yellow", "unfit": "red"}
 
 
 class Terminal:
@@ -53,15 +54,16 @@ class Terminal:
         for row in rows:
             if effect := facts.fusing_effect(row):
                 self._labelled(row.name, effect)
-            for gate in row.gates:
-                if not gate.passed:
-                    self._labelled(row.name, gate.describe_miss(), "red")
         if report.baseline:
             self._say(f"\nSince the baseline of {report.baseline.created}:")
             for change in report.baseline.changes:
                 self._labelled(change.row or "all", facts.change(change))
             if not report.baseline.changes:
                 self._say("nothing changed.")
+        self._say()
+        for row in rows:
+            if row.fitness:
+                self._labelled(row.name, facts.verdict(row.fitness), _COLOURS[row.fitness.verdict])
 
     @_view.register
     def _diagnosis(self, result: Diagnosis) -> None:
@@ -198,6 +200,12 @@ class Terminal:
     def _remarks(self, notes: Sequence[str], rows: Sequence[results.Outcome]) -> None:
         for note in notes:
             self._labelled("Note", note)
+        for row in rows:
+            if isinstance(row, results.BuiltRow | results.CheckedRow) and row.rewrites:
+                self._labelled(row.name, facts.rewrites(row.rewrites))
+            if isinstance(row, results.BuiltRow) and row.auto:
+                colour = "" if row.auto.passed else "red"
+                self._labelled(row.name, facts.auto_choice(row.auto), colour)
         for warning in dict.fromkeys(warning for row in rows for warning in row.warnings):
             names = ", ".join(row.name for row in rows if warning in row.warnings)
             self._labelled(names, warning, "yellow")

@@ -15,6 +15,7 @@ from npucore.contracts.operators import Geometry, Operator, Postprocess, Preproc
 from npucore.contracts.settings import explain
 from npucore.contracts.tensors import Array
 from npucore.vision import postprocess, preprocess
+from npucore.vision.ctc import CtcDecode
 from npucore.vision.decode_boxes import DecodeBoxes
 from npucore.vision.images import size_of
 from npucore.vision.preprocess import Nv12
@@ -36,6 +37,7 @@ OPERATORS: Mapping[str, type[Operator]] = {
     "normalize": preprocess.Normalize,
     "softmax": postprocess.Softmax,
     "top_k": postprocess.TopK,
+    "ctc_decode": CtcDecode,
     "decode_boxes": DecodeBoxes,
     "nms": postprocess.Nms,
     "crop_rois": postprocess.CropRois,
@@ -119,6 +121,16 @@ class Pipeline:
     def detects(self) -> bool:
         """Return True if the pipeline's results are detections."""
         return any(isinstance(step, postprocess.Nms) for step in self.postprocess.values())
+
+    @property
+    def transcribes(self) -> bool:
+        """Return True if the pipeline's result is a text."""
+        return any(isinstance(step, CtcDecode) for step in self.postprocess.values())
+
+    @property
+    def is_scored_by_results(self) -> bool:
+        """Return True if the task is scored after the postprocess steps, and not ahead of them."""
+        return self.detects or self.transcribes
 
     @property
     def raw_frames(self) -> Nv12 | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from npucore.analysis.tuning.trials import OutOfTimeError, TrialRunner
 from npucore.config.rows.failures import RowError
@@ -13,9 +13,8 @@ from npucore.contracts.records import updated
 from npucore.contracts.results import ComparedRow
 from npucore.contracts.tuning import Trial, TrialKind, TunedRow
 
-_METHODS = ("mse", "minmax", "percentile")
-# The bisection stops at this share of all promotions. A finer one would only fit the samples.
-_RESOLUTION = 0.04
+# Recipes that cost at most this many times the cheapest are chosen by their accuracy.
+_AS_CHEAP = 1.05
 
 
 class Search:
@@ -29,60 +28,82 @@ class Search:
 
     def run(self) -> TunedRow:
         """Return the chosen recipe, or the most accurate one if none passes."""
+        with closing(self._runner):
+            return self._choose()
+
+    def _choose(self) -> TunedRow:
         closest: tuple[Trial, ComparedRow] | None = None
         for proposals in self._rounds():
             for trial in self._by_cost([t for t in proposals if t.passed and not t.rejected]):
                 row = self._confirm(trial)
                 if row is None:
                     continue
-                if all(gate.passed for gate in row.gates):
+                if not self._trials[trial.title].rejected:
                     return self._result(trial, row, passed=True)
                 if closest is None or _accuracy(row) > _accuracy(closest[1]):
                     closest = trial, row
         if closest is None:
             best = max(self._trials.values(), key=_accuracy)
             closest = best, self._runner.confirm(best)
+            if self._runner.effort.margin_db and all(gate.passed for gate in closest[1].gates):
+                # It may have lacked only the margin.
+                return self._result(*closest, passed=self._runner.passes_on_all(best))
         return self._result(*closest, passed=False)
 
     def _rounds(self) -> Iterator[list[Trial]]:
         """Yield rounds lazily, so that one is tried only if the backend rejected the last."""
-        start = self._try("as configured", "start", self._runner.row.recipe)
-        yield [start]
+        row = self._runner.row
+        title = row.recipe.precision if row.is_auto else "as configured"
+        start = self._try(title, "start", row.recipe)
+        yield [start, *self._as_cheap_as(start)] if row.is_auto else [start]
         try:
             free = list(self._free_remedies(start.recipe))
             yield free
-            yield self._more_bits(max([start, *free], key=_accuracy).recipe)
+            yield self._more_bits(max([start, *free], key=_accuracy))
         except OutOfTimeError:
             self._out_of_time = True
             yield list(self._trials.values())
 
+    def _as_cheap_as(self, start: Trial) -> Iterator[Trial]:
+        """Yield the next finer precision, which on some models and chips costs hardly more."""
+        if start.passed and _has_estimate(self._priced(start)):
+            for precision in self._rules.finer_precisions(start.recipe.precision)[:1]:
+                yield self._try(precision, "uniform", raised(start.recipe, precision, self._rules))
+
     def _free_remedies(self, start: Recipe) -> Iterator[Trial]:
         if not start.has_integers:
             return
-        for method in _METHODS:
+        for method in self._runner.effort.methods:
             changes = {"method": method, "algorithms": ALGORITHMS, "per_channel": None}
             recipe = start.model_copy(update=changes)
             if recipe.model_dump() != start.model_dump():
                 yield self._try(f"{method}, all algorithms", "free", recipe)
 
-    def _more_bits(self, base: Recipe) -> list[Trial]:
+    def _more_bits(self, base: Trial) -> list[Trial]:
         """Try each dearer precision, and mix the first that passes into the last that fails."""
         by_cost = list(Precision)
         uniform = []
         failing = base
-        passing = None
-        for precision in by_cost[by_cost.index(base.precision) + 1 :]:
+        passing: Trial | None = None
+        for precision in by_cost[by_cost.index(base.recipe.precision) + 1 :]:
             if precision not in _usable_precisions(self._rules):
                 continue
-            trial = self._try(precision, "uniform", raised(base, precision, self._rules))
+            trial = self._try(precision, "uniform", raised(base.recipe, precision, self._rules))
             uniform.append(trial)
             if passing is None and trial.passed:
-                passing = precision
+                passing = trial
             if passing is None:
-                failing = trial.recipe
+                failing = trial
             elif not precision.is_integer:
                 break  # Float32 is never cheaper than a float16 that passes.
-        return uniform if passing is None else self._mixes(failing, passing) + uniform
+        if passing is None or self._saves_little(failing, passing):
+            return uniform
+        return self._mixes(failing.recipe, passing.recipe.precision) + uniform
+
+    def _saves_little(self, failing: Trial, passing: Trial) -> bool:
+        """Return True if no mix of the two could be clearly cheaper than the one that passes."""
+        cheaper, dearer = _costs([self._priced(failing), self._priced(passing)])
+        return dearer <= _AS_CHEAP * cheaper
 
     def _mixes(self, base: Recipe, finer: Precision) -> list[Trial]:
         """Return the smallest mix that passes, and a larger one in case the backend needs it."""
@@ -98,7 +119,7 @@ class Search:
             return self._try(title, "mix", recipe)
 
         failing, passing = 0, len(groups)
-        while passing - failing > max(1, _RESOLUTION * len(groups)):
+        while passing - failing > max(1, self._runner.effort.resolution * len(groups)):
             # Most of the noise is in the first few groups, so the middle is a geometric one.
             middle = min(max(round(math.sqrt((failing + 1) * passing)), failing + 1), passing - 1)
             if mix(middle).passed:
@@ -113,22 +134,23 @@ class Search:
             self._trials[title] = self._runner.trial(title, kind, recipe)
         return self._trials[title]
 
-    def _by_cost(self, trials: list[Trial]) -> list[Trial]:
-        """Sort by the backend's estimate if it has one for all. A uniform precision wins a tie."""
-        if len(trials) > 1 and not self._out_of_time:
-            for trial in trials:
-                with suppress(RowError):
-                    self._trials[trial.title] = self._runner.priced(trial)
-        trials = [self._trials[trial.title] for trial in trials]
-        # A lower bound is blind to conversions, which are what makes a mix slow.
-        has_estimates = all(t.estimate and t.estimate.source != "roofline" for t in trials)
+    def _priced(self, trial: Trial) -> Trial:
+        if not self._out_of_time:
+            with suppress(RowError):
+                self._trials[trial.title] = self._runner.priced(self._trials[trial.title])
+        return self._trials[trial.title]
 
-        def rank(trial: Trial) -> tuple[float, bool, float]:
-            estimate = trial.estimate if has_estimates else None
-            cost = estimate.p50_ms if estimate else trial.bit_operations
-            return cost, trial.kind == "mix", -_accuracy(trial)
-
-        return sorted(trials, key=rank)
+    def _by_cost(self, trials: list[Trial]) -> Iterator[Trial]:
+        """Yield the cheapest first, or a more accurate one that costs hardly more."""
+        if len(trials) > 1:
+            trials = [self._priced(trial) for trial in trials]
+        waiting = list(zip(_costs(trials), trials, strict=True))
+        while waiting:
+            limit = _AS_CHEAP * min(cost for cost, _ in waiting)
+            affordable = [pair for pair in waiting if pair[0] <= limit]
+            best = max(affordable, key=lambda pair: (_accuracy(pair[1]), -pair[0]))
+            waiting.remove(best)
+            yield best[1]
 
     def _confirm(self, trial: Trial) -> ComparedRow | None:
         """Return the trial's results on the backend, and note in it any reason to reject it."""
@@ -146,7 +168,7 @@ class Search:
             self._reject(trial, f"the backend fails: {error}")
             return None
         missed = [gate.describe_miss() for gate in row.gates if not gate.passed]
-        if missed:
+        if missed and not self._runner.is_unlucky(trial, row):
             self._reject(trial, f"on the backend, {missed[0].removesuffix('.')}")
         return row
 
@@ -166,6 +188,18 @@ class Search:
             out_of_time=self._out_of_time,
             warnings=row.warnings,
         )
+
+
+def _has_estimate(trial: Trial) -> bool:
+    # A lower bound is blind to conversions, which are what makes a mix slow.
+    return trial.estimate is not None and trial.estimate.source != "roofline"
+
+
+def _costs(trials: list[Trial]) -> list[float]:
+    """Return the backend's estimates if it has one for all, or else our own measure."""
+    if all(map(_has_estimate, trials)):
+        return [trial.estimate.p50_ms for trial in trials if trial.estimate]
+    return [trial.bit_operations for trial in trials]
 
 
 def raised(recipe: Recipe, precision: Precision, rules: TargetRules) -> Recipe:

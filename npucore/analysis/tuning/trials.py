@@ -1,14 +1,16 @@
 """This module tries recipes for one row. Results are cached, so a stopped search resumes."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_analysis
+from npucore.analysis.tuning.effort import TuningData
 from npucore.analysis.tuning.promotions import bit_operations, promotion_order
 from npucore.building.builder import Builder
 from npucore.building.compile import estimate_latency
@@ -26,47 +28,21 @@ from npucore.contracts.results import ComparedRow
 from npucore.contracts.tuning import Trial, TrialKind
 from npucore.data.dataset import spread
 from npucore.evaluation.evaluate import Evaluator
-from npucore.evaluation.gates import accuracy_gates
-from npucore.evaluation.reference import ReferenceData
+from npucore.evaluation.gates import LATENCY_GATE, accuracy_gates
 from npucore.evaluation.scoring import Scores, score
 from npucore.graph.files import load_model
 from npucore.host.digests import digest
 from npucore.project.project import Project
 from npucore.runtime.timing import sum_of_parts
 
-# A count of hits needs many more samples to settle than a ratio of noise does.
-_SEARCH_SAMPLES = 64
-_SEARCH_SAMPLES_FOR_HITS = 500
-_MOST_SAMPLES = 1000
-_ATTRIBUTION_SAMPLES = 8
-_SIMULATOR_SAMPLES = 16
+# A simulator runs this many bit operations in about a second.
+_CHEAP_TO_SIMULATE = 5e10
 
 _ResultT = TypeVar("_ResultT")
 
 
 class OutOfTimeError(Exception):
     """The row's share of the time budget is spent."""
-
-
-@dataclass(frozen=True)
-class TuningData:
-    """The search sees the even evaluation samples, and the odd ones confirm its choice."""
-
-    reference: ReferenceData
-    search: Sequence[int]
-    held_out: Sequence[int]
-
-    @classmethod
-    def of(cls, project: Project) -> Self:
-        """Return the project's evaluation set, split in two. The reference has not run yet."""
-        dataset, gates = project.evaluation(), project.config.gates
-        if len(dataset) < 2:
-            raise project.loaded.fault("evaluation: tune needs two samples at the least. Add more.")
-        counts_hits = gates.max_drop or gates.min_top1_agreement or gates.min_detection_agreement
-        wanted = _SEARCH_SAMPLES_FOR_HITS if counts_hits else _SEARCH_SAMPLES
-        dataset = dataset.pick(spread(len(dataset), _MOST_SAMPLES))
-        even = [2 * at for at in spread((len(dataset) + 1) // 2, wanted)]
-        return cls(ReferenceData(project, dataset), even, list(range(1, len(dataset), 2)))
 
 
 class _Simulated(Record):
@@ -96,6 +72,10 @@ class TrialRunner:
         self._evaluator = evaluator
         self._deadline = deadline
         self._pipeline = project.pipeline.fusing(row.fuse)
+        self._gates = project.gates_of(row)
+        self._quantized: dict[str, QuantizedRow] = {}
+        self._scratch = tempfile.TemporaryDirectory(dir=project.scratch)
+        self.effort = data.effort
 
     def trial(self, title: str, kind: TrialKind, recipe: Recipe) -> Trial:
         """Simulate `recipe`. After the deadline, raise unless it is cached or is the first."""
@@ -105,7 +85,7 @@ class TrialRunner:
             kind=kind,
             recipe=recipe,
             metrics=simulated.scores.metrics,
-            passed=self._passes(simulated.scores),
+            passed=self._passes(simulated.scores, self.effort.margin_db),
             bit_operations=simulated.bit_operations,
         )
 
@@ -114,10 +94,17 @@ class TrialRunner:
         title = f"{trial.title}, held out"
         return self._passes(self._simulate(title, trial.recipe, self._data.held_out).scores)
 
+    def passes_on_all(self, trial: Trial) -> bool:
+        """Return True if the recipe passes in simulation on both halves together."""
+        positions = range(len(self._data.reference.dataset))
+        return self._passes(self._simulate(trial.title, trial.recipe, list(positions)).scores)
+
     def passes_as_compared(self, trial: Trial) -> bool:
         """Return True if the recipe passes in simulation on the samples that `compare` uses."""
         count = len(self._data.reference.dataset)
         positions = spread(count, self.row.samples or count)
+        if self.effort.margin_db and len(positions) == count:
+            return True  # Both halves have passed already.
         title = f"{trial.title}, as compared"
         return self._passes(self._simulate(title, trial.recipe, positions).scores)
 
@@ -125,7 +112,7 @@ class TrialRunner:
         """Return the trial with the backend's latency estimate, if the backend makes one."""
 
         def price(row: ResolvedRow, scratch: Path) -> list[Latency | None]:
-            parts = self._quantize(row, scratch).on_target.values()
+            parts = self._quantize(row).on_target.values()
             with self._project.workers.take(row) as worker:
                 return [estimate_latency(worker, part.quantized)[0] for part in parts]
 
@@ -142,7 +129,8 @@ class TrialRunner:
         def rank(row: ResolvedRow, scratch: Path) -> list[list[str]]:
             converted, search = self._converted, self._data.search
             quantized = quantize_for_analysis(row, converted, self._project.calibration(), scratch)
-            positions = [search[index] for index in spread(len(search), _ATTRIBUTION_SAMPLES)]
+            chosen = spread(len(search), self.effort.attribution_samples)
+            positions = [search[index] for index in chosen]
             samples = [next(iter(self._data.reference.dataset.pick([at]))) for at in positions]
             noise = NoiseAnalysis(row, converted, quantized).contributions(samples)
             on_target = self._project.model.nodes.keys() - converted.cpu_nodes
@@ -153,28 +141,61 @@ class TrialRunner:
 
     def confirm(self, trial: Trial) -> ComparedRow:
         """Return the recipe's results on the real backend, on samples that the search never saw."""
-        builder = Builder(self._project, replace(self.row, recipe=trial.recipe))
+        row = replace(self.row, recipe=trial.recipe)
+        builder = Builder(self._project, row)
         if self.row.allow_cpu_fallback:
             # Float nodes on the CPU would pass any gate, and would not be the recipe's doing.
             moved = sorted(set(builder.convert().cpu_nodes) - set(self._converted.cpu_nodes))
             if moved:
                 problem = f"with this recipe, {listed(moved)} would fall back to the CPU."
                 raise RowError("convert", BackendError(problem))
-        return self._evaluator.evaluate(builder.build(), self._data.held_out, _SIMULATOR_SAMPLES)
+        built = builder.build(ready=self._quantized.get(row.recipe.model_dump_json()))
+        return self._evaluator.evaluate(built, self._data.held_out, self._simulator_samples(trial))
+
+    def is_unlucky(self, trial: Trial, confirmed: ComparedRow) -> bool:
+        """Return True if the backend's few samples, and not the backend, made it miss a gate.
+
+        The simulation has passed on more samples, and by a margin that covers the backend's loss.
+        """
+        held_out, margin = self._data.held_out, self.effort.margin_db
+        is_slow = any(gate.gate == LATENCY_GATE and not gate.passed for gate in confirmed.gates)
+        if is_slow or not margin or confirmed.samples >= len(held_out):
+            return False
+        positions = [held_out[index] for index in spread(len(held_out), confirmed.samples)]
+        scores = self._simulate(f"{trial.title}, as confirmed", trial.recipe, positions).scores
+        loss = scores.metrics.get("sqnr_db", math.inf) - confirmed.metrics.get("sqnr_db", 0)
+        return loss <= margin
+
+    def _simulator_samples(self, trial: Trial) -> int:
+        """Return fewer samples for a model that is slow to simulate, unless the effort is high."""
+        most = self.effort.simulator_samples
+        if not self.effort.margin_db:
+            return most
+        return min(math.ceil(_CHEAP_TO_SIMULATE / (trial.bit_operations + 1)), most)
 
     @cached_property
     def _converted(self) -> Converted:
         return Builder(self._project, self.row).convert()
 
-    def _quantize(self, row: ResolvedRow, scratch: Path) -> QuantizedRow:
-        calibration = self._project.calibration()
-        return quantize_row(row, self._converted, self._pipeline, calibration, scratch)
+    def _quantize(self, row: ResolvedRow) -> QuantizedRow:
+        """Quantize each recipe once, for its trials, its price and its bundle."""
+        key = row.recipe.model_dump_json()
+        if key not in self._quantized:
+            calibration = self._project.calibration()
+            folder = Path(tempfile.mkdtemp(dir=self._scratch.name))
+            quantized = quantize_row(row, self._converted, self._pipeline, calibration, folder)
+            self._quantized[key] = quantized
+        return self._quantized[key]
+
+    def close(self) -> None:
+        """Remove the quantized models."""
+        self._scratch.cleanup()
 
     def _simulate(
         self, title: str, recipe: Recipe, positions: Sequence[int], *, may_skip: bool = False
     ) -> _Simulated:
         def simulate(row: ResolvedRow, scratch: Path) -> _Simulated:
-            quantized = self._quantize(row, scratch)
+            quantized = self._quantize(row)
             model = Simulation(quantized)
             try:
                 infer = partial(map, model.run)
@@ -188,8 +209,11 @@ class TrialRunner:
         title = f"trying {title}"
         return self._cached(_Simulated, simulate, recipe, title, key=positions, may_skip=may_skip)
 
-    def _passes(self, scores: Scores) -> bool:
-        return all(gate.passed for gate in accuracy_gates(self._project.config.gates, scores))
+    def _passes(self, scores: Scores, margin_db: float = 0) -> bool:
+        gates = self._gates
+        if gates.min_sqnr_db is not None:
+            gates = gates.model_copy(update={"min_sqnr_db": gates.min_sqnr_db + margin_db})
+        return all(gate.passed for gate in accuracy_gates(gates, scores))
 
     def _cached(
         self,

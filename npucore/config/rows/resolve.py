@@ -45,13 +45,16 @@ def _resolve(
     entry: RowConfig, target: str | None, extensions: Mapping[str, Any], loaded: LoadedConfig
 ) -> ResolvedRow | InvalidRow:
     backend = valid_name("backend", entry.backend, installed(BACKENDS))
+    quantization = loaded.config.quantization.overlaid(entry.quantization)
+    is_auto = quantization.is_auto and entry.precompiled is None
     try:
         with at_stage("setup"):
             row = make_row(
                 Plugins(backend, extensions),
                 target=target,
                 options=entry.options,
-                recipe=loaded.config.quantization.overlaid(entry.quantization),
+                recipe=quantization.as_recipe(),
+                is_auto=is_auto,
                 execute_on=entry.execute_on,
                 is_precompiled=entry.precompiled is not None,
                 base=loaded.base,

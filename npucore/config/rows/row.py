@@ -12,7 +12,9 @@ from npucore.config.rows.recipes import checked_recipe, valid_name
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.backend import Row
 from npucore.contracts.errors import InputError, listed
+from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe, TargetRules
+from npucore.contracts.results import AutoChoice
 from npucore.contracts.settings import Settings
 from npucore.contracts.stages import Quantizer, Runtime
 
@@ -41,6 +43,10 @@ class ResolvedRow(Row[Any]):
     cuts: tuple[str, ...] = ()
     cpu_until: tuple[str, ...] = ()
     fuse: tuple[str, ...] = ()
+    is_auto: bool = False
+    """True if the config leaves the precision to a search, which starts at `recipe`."""
+    choice: AutoChoice | None = None
+    """The result of that search. Once there is one, `recipe` is the chosen recipe."""
     in_multi_target_index: bool = False
     """True if the row's entry in the config listed several targets."""
 
@@ -110,6 +116,7 @@ def make_row(
     recipe: Recipe,
     execute_on: ExecutedOn | None = None,
     is_precompiled: bool = False,
+    is_auto: bool = False,
     base: Path = Path(),
 ) -> ResolvedRow:
     """Return a row that is named after its backend, or raise InputError if it is not valid.
@@ -134,9 +141,21 @@ def make_row(
         options=parsed_options,
         recipe=recipe,
         execute_on=execute_on,
+        is_auto=is_auto,
     )
+    if is_auto:
+        recipe = _first_to_try(recipe, row.rules)
+        row = replace(row, recipe=recipe)
     backend.validate(row.for_plugins)
     if is_precompiled:
         return row
     methods = list(plugins.range_methods())
     return replace(row, recipe=checked_recipe(recipe, row.rules, methods, target or name))
+
+
+def _first_to_try(recipe: Recipe, rules: TargetRules) -> Recipe:
+    """Return the recipe at the target's cheapest precision that has 8-bit weights or better."""
+    if recipe.quantizer == "vendor":
+        raise InputError("precision: auto needs npucore's quantizer. Remove quantizer: vendor.")
+    usable = [p for p in Precision if p in rules.precisions and p.is_at_least(Precision.W8A8)]
+    return recipe.model_copy(update={"precision": next(iter(usable), recipe.precision)})

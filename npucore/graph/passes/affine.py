@@ -1,5 +1,7 @@
 """This pass folds a constant gain or offset of each channel into the layer ahead of it."""
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx_ir as ir
 
@@ -11,23 +13,38 @@ _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _MASK = 1e4  # An offset this large is a mask, and must stay where it can be shrunk.
 
 
-def fold_affine_nodes(editor: Editor) -> None:
+def fold_affine_nodes(editor: Editor, only: Collection[str | None] | None = None) -> None:
     """Remove each Mul, Div, Add and Sub of a constant that a layer's weights and bias can do."""
-    for node in editor.graph:
+    for node in [node for node in editor.graph if only is None or node.name in only]:
         parts = (
             with_constant(node, node.op_type) if is_op(node, "Add", "Div", "Mul", "Sub") else None
         )
-        if parts is None or sole_reader(parts[0]) is None:
+        if (
+            parts is None
+            or sole_reader(parts[0]) is None
+            or node.outputs[0].shape != parts[0].shape
+        ):
             continue
         source, content = parts
-        (layer, axis), producer = _layer_ahead(source), source.producer()
-        if layer is None or producer is None or node.outputs[0].shape != source.shape:
-            continue
+        is_plain_gain = content.size == 1 and is_op(node, "Div", "Mul")
+        layer, axis = _layer_ahead(_past_linear_nodes(source) if is_plain_gain else source)
         sizes = (1,) * (len(source.shape or ()) - content.ndim) + content.shape
+        is_per_channel = content.size == 1 or (len(sizes) > 1 and sizes[axis] == content.size)
         affine = _gain_and_offset(node.op_type, content.astype(np.float64).reshape(-1))
-        if affine and sizes and sizes[axis] == content.size and _fold(editor, layer, *affine):
+        producer = source.producer()
+        if layer and producer and affine and is_per_channel and _fold(editor, layer, *affine):
             editor.absorb(node, into=producer)
             editor.absorbed[str(node.name)] = str(layer.name)
+
+
+def _past_linear_nodes(value: ir.Value) -> ir.Value:
+    """Return the earliest tensor whose gain reaches `value` and nothing else, as in attention."""
+    while node := made_by(value, "MatMul", "Reshape", "Transpose"):
+        earlier = node.inputs[0]
+        if earlier is None or sole_reader(earlier) is None:
+            break
+        value = earlier
+    return value
 
 
 def _gain_and_offset(op_type: str, numbers: Array) -> tuple[Array, Array] | None:

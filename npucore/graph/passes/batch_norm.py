@@ -10,8 +10,9 @@ from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant, is_op
 
 
-def spell_batch_norms(editor: Editor) -> None:
-    """Replace each BatchNormalization that has constant parameters."""
+def spell_batch_norms(editor: Editor) -> set[str | None]:
+    """Replace each BatchNormalization with constant parameters, and return the new nodes."""
+    added = set()
     for norm in editor.graph:
         affine, source = _as_affine(norm), norm.inputs[0] if norm.inputs else None
         if affine is None or source is None or source.shape is None or source.dtype is None:
@@ -24,6 +25,8 @@ def spell_batch_norms(editor: Editor) -> None:
         editor.graph.insert_before(norm, scaled)
         addend = editor.add_constant(f"{norm.name}/offset_value", offset)
         editor.replace(norm, "Add", [scaled.outputs[0], addend])
+        added |= {scaled.name, norm.name}
+    return added
 
 
 def _as_affine(norm: ir.Node) -> tuple[Array, Array] | None:

@@ -1,8 +1,10 @@
 """This pass removes nodes that pass their input on, as each would cost a rounding."""
 
+import numpy as np
 import onnx_ir as ir
 
 from npucore.graph.editing import Editor, constant, is_op, is_unread, operand, static_shape
+from npucore.graph.patterns import made_by
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
@@ -41,12 +43,34 @@ def _passed_on(node: ir.Node) -> ir.Value | None:
                 return other
         return None
     if node.op_type == "Where":
+        tested = made_by(source, "IsNaN")
+        if tested and tested.inputs[0] is node.inputs[2] and _is_safe_softmax(node.inputs[2]):
+            return node.inputs[2]
         condition = constant(source)
         if condition is None or shape is None or condition.any() != condition.all():
             return None
         chosen = node.inputs[1 if condition.any() else 2]
         return chosen if static_shape(chosen) == shape else None
     return source if _changes_nothing(node, source) else None
+
+
+def _is_safe_softmax(value: ir.Value | None) -> bool:
+    """Return True for a Softmax with no infinite mask, whose guard against NaN never acts."""
+    softmax = made_by(value, "Softmax")
+    if softmax is None:
+        return False
+    nodes = [softmax]
+    for node in nodes:
+        contents = [constant(value) for value in node.inputs]
+        if any(c is not None and c.dtype.kind == "f" and np.isinf(c).any() for c in contents):
+            return False
+        if any(
+            value and value.is_graph_input() and value.dtype == ir.DataType.FLOAT
+            for value in node.inputs
+        ):
+            return False
+        nodes += [n for n in node.predecessors() if n not in nodes and not is_op(n, "MatMul")]
+    return True
 
 
 def _changes_nothing(node: ir.Node, source: ir.Value) -> bool:

@@ -9,26 +9,27 @@ from npucore.quant import affine
 from npucore.quant.operands import LAYERS, data_inputs, float_outputs, is_float
 from npucore.quant.ranges import Ranges
 from npucore.quant.state import ModelState
-from npucore.quant.whole_numbers import ROUNDING
 from npucore.quant.widening.needs import Need
 
+_ROUNDING = ("Ceil", "Floor", "Round")
 _FURTHEST_BACK = 32
 
 
 def decision_needs(state: ModelState, ranges: Ranges) -> Iterator[Need]:
     """Yield a need for each node at which a rounding error would become a whole unit."""
     for node in state.editor.graph:
-        source = node.inputs[0] if is_op(node, *ROUNDING, "Cast") else None
+        source = node.inputs[0] if is_op(node, *_ROUNDING, "Cast") else None
         result = node.outputs[0].dtype
-        truncates = is_op(node, *ROUNDING) or (result is not None and result.is_integer())
+        truncates = is_op(node, *_ROUNDING) or (result is not None and result.is_integer())
         if source and is_float(source) and truncates and source.name not in state.whole_numbers:
             yield Need(node, _back_to_layers(node), "These round to whole numbers")
         values = [value for _, value in data_inputs(node)] + float_outputs(node)
         spans = [
             ranges[str(v.name)] for v in values if v.name in state.whole_numbers & ranges.keys()
         ]
-        is_layer = is_op(node, *LAYERS)  # It sums its inputs, so it has no use for exact ones.
-        if not is_layer and not all(affine.holds_exactly(*span, 8) for span in spans):
+        # A layer with fractions in its result has no use for exact inputs.
+        is_blended = is_op(node, *LAYERS) and node.outputs[0].name not in state.whole_numbers
+        if not is_blended and not all(affine.holds_exactly(*span, 8) for span in spans):
             yield Need(node, [node], "These hold more whole numbers than 8 bits can")
 
 

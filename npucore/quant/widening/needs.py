@@ -1,7 +1,7 @@
 """This module defines what each finder of fragile nodes reports, and estimates rounding noise."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,24 @@ class Need:
     reason: str
     """The start of a sentence about all such causes, such as "These round to whole numbers"."""
     in_float: bool = False
+
+
+def with_sources(nodes: Iterable[ir.Node], passes: Collection[str]) -> list[ir.Node]:
+    """Return the nodes, and those ahead of any whose operator is in `passes`."""
+    found = list(dict.fromkeys(nodes))
+    for node in found:
+        if node.op_type in passes:
+            found += [earlier for earlier in node.predecessors() if earlier not in found]
+    return found
+
+
+def with_readers(node: ir.Node, passes: Collection[str]) -> list[ir.Node]:
+    """Return the node and its readers, and those behind any whose operator is in `passes`."""
+    found = [node]
+    for carrier in found:
+        if carrier is node or carrier.op_type in passes:
+            found += [reader for reader in carrier.successors() if reader not in found]
+    return found
 
 
 def rounding_sqnr_db(

@@ -1,16 +1,28 @@
 """This module finds each Softmax whose probabilities are too small for 8 bits."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 
 import numpy as np
+import onnx_ir as ir
 
-from npucore.graph.editing import is_op
+from npucore.graph.editing import is_op, static_shape
 from npucore.quant.ranges import Ranges
 from npucore.quant.state import ModelState
-from npucore.quant.widening.needs import Need
+from npucore.quant.widening.needs import Need, with_readers
 
 # What rounds to zero is missing from every sum that the probabilities weight.
 _MOST_LOST = 0.05
+
+
+def _back_to_scores(softmax: ir.Node, movers: Collection[str]) -> list[ir.Node]:
+    """Return the nodes from the product of queries and keys on, without those of a mask."""
+    nodes, size = [softmax], math.prod(static_shape(softmax.outputs[0]) or ())
+    for node in nodes:
+        if node is softmax or node.op_type in {*movers, "Add", "Div", "Mul", "Where"}:
+            whole = (v for v in node.inputs if v and math.prod(static_shape(v) or ()) == size)
+            nodes += [n for value in whole if (n := value.producer()) and n not in nodes]
+    return nodes
 
 
 def softmax_needs(state: ModelState, ranges: Ranges) -> Iterator[Need]:
@@ -23,8 +35,7 @@ def softmax_needs(state: ModelState, ranges: Ranges) -> Iterator[Need]:
         values, counts = seen.histogram
         is_coarse = values < max(seen.high, least_range) / 255
         if np.dot(values * is_coarse, counts) > _MOST_LOST * np.dot(values, counts):
-            nodes = [node]
-            for carrier in nodes:
-                if carrier is node or carrier.op_type in state.rules.shares_encoding:
-                    nodes += [reader for reader in carrier.successors() if reader not in nodes]
+            # Changing width is cheaper at the queries and the result than at the many scores.
+            movers = state.rules.shares_encoding
+            nodes = _back_to_scores(node, movers) + with_readers(node, {*movers, "Where"})
             yield Need(node, nodes, "These give probabilities that 8 bits would round away")

@@ -15,7 +15,7 @@ from npucore.graph.editing import is_op
 from npucore.graph.patterns import scalar
 from npucore.quant.ranges import Ranges
 from npucore.quant.state import ModelState
-from npucore.quant.widening.needs import Need, rounding_sqnr_db
+from npucore.quant.widening.needs import Need, rounding_sqnr_db, with_readers, with_sources
 
 _LEAST_DB = {8: 33.0, 16: 45.0}
 _FLOAT16_MAX = 65504.0
@@ -27,14 +27,21 @@ def steep_needs(state: ModelState, ranges: Ranges) -> Iterator[Need]:
     """Yield a need for each such node, which covers the way back to the nearest signed tensors."""
     for node in state.editor.graph:
         function, source = _steep_function(node)
-        if source is None or source.name not in state.statistics or source.name in state.whole_numbers:
+        if (
+            source is None
+            or source.name not in state.statistics
+            or source.name in state.whole_numbers
+        ):
             continue
         nodes = _unsigned_run(node, source, ranges)
         names = {str(source.name), *(str(member.outputs[0].name) for member in nodes[1:])}
         tensors = [state.statistics[name] for name in names & state.statistics.keys()]
         if any(_is_lost(seen, function, 8) for seen in tensors):
             feeders = [earlier for member in nodes[1:] for earlier in member.predecessors()]
-            yield Need(node, nodes + feeders, _REASON)
+            movers = state.rules.shares_encoding
+            # A root keeps the spread of its input's values, so its readers need the bits too.
+            readers = with_readers(node, movers) if is_op(node, "Sqrt") else []
+            yield Need(node, nodes + with_sources(feeders, movers) + readers, _REASON)
         fits_float16 = all(seen.high < _FLOAT16_MAX / 4 for seen in tensors)
         if fits_float16 and _is_lost(state.statistics[str(source.name)], function, 16):
             yield Need(node, nodes, _REASON, in_float=True)
@@ -42,7 +49,9 @@ def steep_needs(state: ModelState, ranges: Ranges) -> Iterator[Need]:
 
 def _is_lost(seen: TensorStatistics, function: Callable[[Array], Array], bits: int) -> bool:
     width = max(seen.high, 0) - min(seen.low, 0)
-    return 0 < width < np.inf and rounding_sqnr_db(seen, width / 2**bits, function) < _LEAST_DB[bits]
+    return (
+        0 < width < np.inf and rounding_sqnr_db(seen, width / 2**bits, function) < _LEAST_DB[bits]
+    )
 
 
 def _steep_function(node: ir.Node) -> tuple[Callable[[Array], Array], ir.Value | None]:

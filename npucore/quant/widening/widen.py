@@ -11,9 +11,10 @@ from npucore.quant.widening.joins import join_needs
 from npucore.quant.widening.needs import Need
 from npucore.quant.widening.softmax import softmax_needs
 from npucore.quant.widening.steep import steep_needs
+from npucore.quant.widening.tokens import token_needs
 
 _WIDER = {Precision.W8A8: Precision.W8A16, Precision.W4A8: Precision.W4A16}
-_FINDERS = (join_needs, decision_needs, softmax_needs, steep_needs)
+_FINDERS = (join_needs, decision_needs, softmax_needs, steep_needs, token_needs)
 
 
 def widen_fragile_nodes(state: ModelState, ranges: Ranges) -> list[str]:

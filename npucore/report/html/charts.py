@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from npucore.contracts.artifacts import Latency
+from npucore.contracts.records import updated
 from npucore.contracts.results import ComparedRow, Report
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.report import facts
@@ -88,6 +89,8 @@ def _provenance(row: ComparedRow) -> tuple[str, bool]:
 
 
 def _fidelity(row: ComparedRow) -> Mark:
+    if row.shared is not None:
+        row = updated(row, samples=row.shared.samples, metrics=row.shared.metrics)
     sqnr, worst = row.metrics["sqnr_db"], row.metrics.get("worst_slice_sqnr_db")
     return Mark(row.name, sqnr, facts.decibels(sqnr), *_provenance(row), tick=worst)
 

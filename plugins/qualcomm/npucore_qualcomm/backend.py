@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
@@ -123,7 +124,11 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
         return next(tool for tool in self.converters(row) if sdk is None or sdk.has(tool))
 
     def rules(self, row: QualcommRow) -> TargetRules:
-        return rules_of(row, wants_samples=row.options.toolchain not in _WITHOUT_SDK)
+        by_wheel = False
+        with suppress(UnavailableError):  # The row fails later, where its tools are asked for.
+            by_wheel = self.uses_wheel(row)
+        wants_samples = row.options.toolchain not in _WITHOUT_SDK
+        return rules_of(row, wants_samples=wants_samples, by_wheel=by_wheel)
 
     def cannot_fuse(self, row: QualcommRow, fusion: Fusion) -> str | None:
         steps = [step.name for step in (*fusion.before, *fusion.after)]

@@ -1,0 +1,116 @@
+"""This module implements `precision: auto`, which is a quick form of `tune`'s search."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from npucore.analysis.tuning.effort import QUICK, TuningData
+from npucore.analysis.tuning.search import Search, raised
+from npucore.analysis.tuning.trials import TrialRunner
+from npucore.building.builder import Builder
+from npucore.config.rows.failures import RowError
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.recipe import Recipe
+from npucore.contracts.records import Record
+from npucore.contracts.results import AutoChoice
+from npucore.contracts.tuning import Trial, TunedRow
+from npucore.evaluation.evaluate import open_evaluator
+from npucore.host.digests import digest
+from npucore.project.project import Project
+
+
+class _Chosen(Record):
+    recipe: Recipe
+    choice: AutoChoice
+
+
+class RecipeChooser:
+    """A recipe chooser gives each `auto` row the cheapest recipe that passes its gates."""
+
+    def __init__(
+        self, project: Project, jobs: int | None = None, scheduler: str | None = None
+    ) -> None:
+        """Raise InputError now if a search is needed, and has no data or no reference."""
+        self._project = project
+        self._jobs = jobs
+        self._scheduler = scheduler
+        self._has_reference = False
+        if any(row.is_auto for row in project.valid_rows):
+            project.require_runnable("precision: auto")
+            project.evaluation()
+
+    def settle(self, row: ResolvedRow) -> tuple[ResolvedRow, bool]:
+        """Return the row with its final recipe, and whether that was known without a search."""
+        if not row.is_auto:
+            return row, True
+        project, searches = self._project, []
+
+        def search(folder: Path) -> _Chosen:
+            searches.append(row)
+            return self._search(row)
+
+        calibration = project.calibration()
+        key = digest(
+            Builder(project, row).key,
+            [calibration.dataset.digest if calibration else None, self._data.reference.digest],
+            [project.gates_of(row).model_dump(), project.config.verify],
+            [row.execute_on, row.samples, row.timeout],
+        )
+        chosen = project.cache.fetch_value("auto", key, _Chosen, search)[0]
+        return replace(row, recipe=chosen.recipe, choice=chosen.choice), not searches
+
+    @cached_property
+    def _data(self) -> TuningData:
+        return TuningData.of(self._project, QUICK)
+
+    def _search(self, row: ResolvedRow) -> _Chosen:
+        project, data = self._project, self._data
+        row = at_first_accepted_precision(project, row)
+        if not self._has_reference:
+            data.reference.run()
+            self._has_reference = True
+        with open_evaluator(project, data.reference, self._jobs, self._scheduler) as evaluator:
+            tuned = Search(TrialRunner(project, row, data, evaluator, math.inf)).run()
+        assert tuned.chosen is not None
+        assert tuned.confirmed is not None
+        choice = AutoChoice(
+            recipe=tuned.chosen.title,
+            passed=tuned.passed,
+            confirmed_on=tuned.confirmed.executed_on,
+            tried={trial.title: _fate(trial, tuned) for trial in tuned.trials},
+        )
+        return _Chosen(recipe=tuned.chosen.recipe, choice=choice)
+
+
+def at_first_accepted_precision(project: Project, row: ResolvedRow) -> ResolvedRow:
+    """Return an `auto` row at the cheapest precision in which the target takes every node.
+
+    If there is none, or the row has a precision of its own, return it as it is.
+    """
+    start = row.recipe.precision
+    for precision in [start, *row.rules.finer_precisions(start)] if row.is_auto else []:
+        candidate = row
+        if precision != start:
+            candidate = replace(row, recipe=raised(row.recipe, precision, row.rules))
+        try:
+            Builder(project, candidate).convert()
+        except RowError as error:
+            if error.is_unavailable:
+                raise
+        else:
+            return candidate
+    return row
+
+
+def _fate(trial: Trial, tuned: TunedRow) -> str:
+    figures = []
+    if "sqnr_db" in trial.metrics:
+        figures.append(f"{trial.metrics['sqnr_db']:.1f} dB in simulation")
+    if trial.estimate is not None and trial.estimate.source != "roofline":
+        figures.append(f"an estimated {trial.estimate.p50_ms:.3g} ms")
+    if tuned.chosen is not None and trial.title == tuned.chosen.title:
+        ending = "chosen"
+    else:
+        ending = trial.rejected or ("not the best buy" if trial.passed else "too inaccurate")
+    return ", ".join([*figures, ending])

@@ -1,0 +1,105 @@
+"""This module judges whether a row is fit to ship, and says what to do next."""
+
+from npucore.contracts.errors import counted
+from npucore.contracts.results import ComparedRow, Fitness
+from npucore.evaluation.gates import LATENCY_GATE
+from npucore.metrics import AGREEMENT_METRICS, GOOD_SQNR_DB
+from npucore.metrics.scorecard import hides_a_lost_slice
+
+_BAD_SQNR_DB = 15.0
+_GOOD_DROP = 1.0
+_GOOD_AGREEMENT = 95.0
+_LEAST_SAMPLES_FOR_A_TASK = 100
+_DIAGNOSE = "Run `npucore diagnose` to see where the accuracy goes."
+
+
+def fitness_of(row: ComparedRow) -> Fitness:
+    """Return the verdict by the row's gates on accuracy, or by our own limits if it has none."""
+    if row.status != "ok":
+        reason = "It cannot run here." if row.status == "unavailable" else "It failed."
+        return Fitness(verdict="unfit", reason=reason, next_step="Its error says what to change.")
+    missed = [gate for gate in row.gates if not gate.passed]
+    if missed:
+        reason = " ".join(f"The {gate.describe_miss()}" for gate in missed)
+        step = _remedy(row)
+        if all(gate.gate == LATENCY_GATE for gate in missed):
+            step = "Try fewer bits, a smaller input or another target, or time it on a device."
+        return Fitness(verdict="unfit", reason=reason, next_step=step)
+    return _doubt(row) or _fit(row)
+
+
+def _doubt(row: ComparedRow) -> Fitness | None:
+    """Return what speaks against a row that has missed no gate."""
+    if _has_own_limits(row):
+        return None
+    for name, output in row.outputs.items():
+        if hides_a_lost_slice(output):
+            reason = f'A slice of output "{name}" is lost, although the whole looks good.'
+            step = "If you read that slice, set the gate min_worst_slice_sqnr_db and use auto."
+            return Fitness(verdict="doubtful", reason=reason, next_step=step)
+    for name, drop in row.drops.items():
+        if drop.drop > _GOOD_DROP:
+            reason = f"It loses {drop.drop:.1f} points of {name} on {_samples(row)}."
+            step = f"Set the loss that you accept as the gate max_drop. {_remedy(row)}"
+            is_clear = drop.low is not None and drop.low > _GOOD_DROP
+            is_bad = is_clear or row.metrics.get("sqnr_db", GOOD_SQNR_DB) < _BAD_SQNR_DB
+            return Fitness(verdict="unfit" if is_bad else "doubtful", reason=reason, next_step=step)
+    if row.drops and row.samples >= _LEAST_SAMPLES_FOR_A_TASK:
+        return None
+    return _doubt_without_labels(row)
+
+
+def _doubt_without_labels(row: ComparedRow) -> Fitness | None:
+    decibels = row.metrics.get("sqnr_db")
+    if decibels is not None and decibels < GOOD_SQNR_DB:
+        worst = min(row.outputs, key=lambda name: row.outputs[name].sqnr_db)
+        reason = f'Output "{worst}" has {decibels:.1f} dB, and {GOOD_SQNR_DB:g} dB is safe.'
+        if decibels < _BAD_SQNR_DB:
+            return Fitness(verdict="unfit", reason=reason, next_step=_remedy(row))
+        step = f"{_remedy(row)} If less will do for your task, say so in gates."
+        return Fitness(verdict="doubtful", reason=reason, next_step=step)
+    shares = {name: row.metrics[name] for name in AGREEMENT_METRICS if name in row.metrics}
+    for name, share in shares.items():
+        # Among a few samples, one near tie is already several percent.
+        is_settled = decibels is None or row.samples >= _LEAST_SAMPLES_FOR_A_TASK
+        if share < _GOOD_AGREEMENT and is_settled:
+            reason = f"Its {name} with the reference is only {share:.1f}%."
+            step = f"Set the gate min_{name}. {_remedy(row)}"
+            return Fitness(verdict="doubtful", reason=reason, next_step=step)
+    if decibels is None and not shares:
+        reason = "No figure shows how accurate it is."
+        return Fitness(verdict="doubtful", reason=reason, next_step="Add labels, or fuse less.")
+    return None
+
+
+def _fit(row: ComparedRow) -> Fitness:
+    if _has_own_limits(row):
+        reason = "It passes the gates"
+    elif row.drops and row.samples >= _LEAST_SAMPLES_FOR_A_TASK:
+        reason = f"It loses at most {_GOOD_DROP:g} point at its task"
+    elif "sqnr_db" in row.metrics:
+        reason = f"Every output has {GOOD_SQNR_DB:g} dB or more"
+    else:
+        reason = "Its results agree with the reference's"
+    reason += f" on {_samples(row)}."
+    if row.placement and row.placement.parts > 1:
+        reason += f" It leaves {counted(row.placement.cpu_nodes, 'node')} to the CPU."
+    step = "Use the bundle."
+    if row.executed_on in {"emulator", "vendor_simulator"}:
+        step = f"Confirm it on a device, as only the {row.executed_on.replace('_', ' ')} ran it."
+    return Fitness(verdict="fit", reason=reason, next_step=step)
+
+
+def _has_own_limits(row: ComparedRow) -> bool:
+    """Return True if the user chose a limit on accuracy, which then replaces all of ours."""
+    ours = ("min_sqnr_db", GOOD_SQNR_DB) if row.auto else None
+    return any(gate.gate != LATENCY_GATE and (gate.gate, gate.limit) != ours for gate in row.gates)
+
+
+def _remedy(row: ComparedRow) -> str:
+    is_searchable = row.auto is None and row.precision is not None and row.precision.is_integer
+    return "Set precision: auto, or run `npucore diagnose`." if is_searchable else _DIAGNOSE
+
+
+def _samples(row: ComparedRow) -> str:
+    return counted(row.samples, "sample")
