@@ -36,14 +36,14 @@ SDK_GROUPS = {
     "Stages": """Converter Quantizer Compiler Runtime Session CostEstimator Adopter Profiler
         Sketcher""",
     "What stages pass on": """Model Review Verdict Quantized Compiled Placement Bundle Manifest
-        FileEntry Part Inspection""",
+        FileEntry Part Inspection Rewritten""",
     "Running": "Array Sample TensorSpec Execution ExecutedOn Processor Latency Profile LayerTime",
     "Ready-made runtimes": "Emulator FunctionSession OnnxSession session_options time_runs",
     "Quantization": """Precision Recipe TargetRules Calibration Plan Encoding Imported RangeMethod
         TensorStatistics LayerMoments""",
     "Pipelines": "Operator Preprocess Postprocess Scene Geometry Fusion Step YUV_MATRICES",
     "Other extensions": "Importer Metric SampleResult",
-    "Graphs": "load_model save_model Editor Tape lower_opset count_macs",
+    "Graphs": "load_model save_model Editor Tape lower_opset count_macs REWRITES Rewrite",
     "Vendors' tools and phones": "Tool explain_failure follow_log AndroidDevice NoDeviceError",
     "Errors": "NpucoreError InputError BackendError UnavailableError",
     "General helpers": """listed unknown_name read_text read_arrays file_digest cpu_name

@@ -2,6 +2,7 @@
 
 import json
 import os
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from os import PathLike
@@ -13,9 +14,11 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.results import BackendStatus, InitResult
 from npucore.contracts.tensors import TensorSpec
 from npucore.graph.files import describe, read_onnx, true_inputs
+from npucore.graph.output_kinds import output_kinds
 from npucore.host.cache import Cache
 from npucore.metrics.classification import class_scores
 from npucore.project.importing import import_to_cache
+from npucore.project.proposals.propose import propose
 from npucore.report.templates import template
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -25,16 +28,21 @@ def init(model: str | PathLike[str], out: str | PathLike[str] = "npucore.yaml") 
     """Write a commented config that fits `model`. An existing file is never replaced."""
     destination = Path(out)
     converted = import_to_cache(Path(model), {}, Extensions(), Cache())
-    graph = read_onnx(converted.model if converted else Path(model))
+    path = converted.model if converted else Path(model)
+    graph = read_onnx(path)
+    proposal = propose(path)
     inputs = [describe(value) for value in true_inputs(graph)]
     outputs = [_with_batch_of_one(describe(value)) for value in graph.graph.outputs]
+    embeddings = [name for name, kind in output_kinds(graph.graph).items() if kind == "embedding"]
     statuses = backends().backends
     text = template(_TEMPLATES, "config.yaml.j2").render(
         model=_quoted(_relative(Path(model), destination.parent)),
         inputs=[(_quoted(spec.name), spec) for spec in inputs],
-        shapes={_quoted(s.name): _guess_shape(s) for s in inputs if None in s.shape[1:]},
-        image=_image_geometry(inputs),
-        is_classifier=class_scores(outputs) is not None,
+        proposal=proposal,
+        quoted=_quoted,
+        problem=textwrap.wrap(textwrap.shorten(proposal.problem or "", 400), 96),
+        image=_image_geometry(proposal.inputs),
+        is_classifier=class_scores([o for o in outputs if o.name not in embeddings]) is not None,
         rows=[(_row(status), status) for status in statuses],
     )
     destination.parent.mkdir(parents=True, exist_ok=True)
@@ -46,8 +54,8 @@ def init(model: str | PathLike[str], out: str | PathLike[str] = "npucore.yaml") 
     return InitResult(config=destination)
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)  # A JSON string is a YAML string too.
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)  # JSON is YAML too.
 
 
 def _relative(path: Path, folder: Path) -> str:
@@ -63,19 +71,12 @@ def _with_batch_of_one(spec: TensorSpec) -> TensorSpec:
     return spec.model_copy(update={"shape": (1, *spec.shape[1:])}) if is_batched else spec
 
 
-def _guess_shape(spec: TensorSpec) -> list[int]:
-    usual = [1, 3, 224, 224] if len(spec.shape) == 4 else [1] + [128] * (len(spec.shape) - 1)
-    if len(spec.shape) == 4 and spec.shape[3] in {1, 3}:
-        usual = [1, 224, 224, 3]
-    return [guess if size is None else size for size, guess in zip(spec.shape, usual, strict=True)]
-
-
 def _image_geometry(inputs: Sequence[TensorSpec]) -> dict[str, object] | None:
     if len(inputs) != 1 or len(inputs[0].shape) != 4:
         return None
-    batch, *sizes = _guess_shape(inputs[0])
+    batch, *sizes = _with_batch_of_one(inputs[0]).shape
     channels, height, width = sizes if sizes[0] in {1, 3} else (sizes[2], *sizes[:2])
-    if batch != 1 or channels not in {1, 3}:
+    if batch != 1 or channels not in {1, 3} or None in sizes:
         return None
     is_float = "float" in inputs[0].dtype
     return {"channels": channels, "height": height, "width": width, "is_float": is_float}

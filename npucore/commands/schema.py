@@ -48,7 +48,7 @@ def schema() -> dict[str, Any]:
         for name, model in options.items()
     ]
     row["properties"]["backend"]["examples"] = list(options)
-    defs["Recipe"]["properties"]["algorithms"]["items"]["examples"] = list(ALGORITHMS)
+    defs["Quantization"]["properties"]["algorithms"]["items"]["examples"] = list(ALGORITHMS)
     del defs["DataSpec"]["properties"]["samples"]
     for key in ("calibration", "evaluation"):
         top[key]["anyOf"].append({"type": "string"})

@@ -30,6 +30,7 @@ class Scorecard:
             self._fidelity[spec.name] = Fidelity(spec.shape, least_signal)
             if kind == "decision":
                 self._decisions[spec.name] = []
+        self._single_numbers = {spec.name for spec in outputs if set(spec.shape) == {1}}
         self._embeddings = Fidelity(())
         self._has_embeddings = False
 
@@ -53,9 +54,11 @@ class Scorecard:
     def metrics(self) -> dict[str, float]:
         """Return each metric for its worst output, so that a good output cannot hide it."""
         outputs = self.outputs().values()
+        # The cosine of a single number says only whether its sign is right.
+        vectors = [f for name, f in self._fidelity.items() if name not in self._single_numbers]
         figures = {
             "sqnr_db": [output.sqnr_db for output in outputs],
-            "cosine": [output.cosine for output in outputs],
+            "cosine": [fidelity.result().cosine for fidelity in vectors or self._fidelity.values()],
             "worst_slice_sqnr_db": [o.worst_slice.sqnr_db for o in outputs if o.worst_slice],
             "embedding_cosine": [self._embeddings.result().cosine] if self._has_embeddings else [],
             "decision_agreement": [100 * float(np.mean(s)) for s in self._decisions.values()],

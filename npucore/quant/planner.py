@@ -99,6 +99,7 @@ class _Planner:
         self._state = state
         self._ranges = ranges
         self._rules = state.rules
+        self._sharing_inputs = {(op_type, 0) for op_type in state.rules.shares_encoding}
         self.activations: dict[str, Encoding] = {}
         self.conversions: dict[str, Encoding] = {}
         self.constants: dict[str, Encoding] = {}
@@ -142,6 +143,10 @@ class _Planner:
         if role in self._rules.narrow_inputs:
             self.narrowed.add((name, index))
             return self._read(value, 8)
+        given = self._given.get(str(node.outputs[0].name))
+        is_converted = known is not None and known.bits != bits
+        if is_converted and given and given.bits == bits and role in self._sharing_inputs:
+            self.conversions.setdefault(str(value.name), given)
         return self._read(value, bits)
 
     def _for_weight(

@@ -101,9 +101,12 @@ def test_what_atc_would_refuse_is_refused_at_once(row, message, workspace):
 
 
 def test_check_names_the_node_and_a_remedy(workspace):
-    text = """(float[1,1,8,8] x) => (float[1,1,4,4] y) {
+    text = """(float[1,1,8,8] x, float[4] scales) => (float[] y) {
         [shrink] y = Resize <antialias = 1, mode = "linear"> (x, , scales) }"""
-    workspace.use(parse(text, 18, scales=np.array([1, 1, 0.5, 0.5], np.float32)))
+    workspace.use(parse(text, 18))
+    np.savez(
+        workspace.path / "calibration.npz", x=np.ones((1, 1, 1, 8, 8)), scales=[[1, 1, 0.5, 0.5]]
+    )
     (verdict,) = npucore.check(workspace.config("ascend")).results[0].verdicts
     assert (verdict.node, verdict.status) == ("shrink", "unsupported")
     assert "antialias" in verdict.reason

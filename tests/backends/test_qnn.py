@@ -161,12 +161,14 @@ def test_refusals_come_in_the_librarys_words_under_the_users_names(workspace):
     )
     result = npucore.check(workspace.use(model).config("qnn", calibration=None))
     verdicts = {verdict.node: verdict for verdict in result.results[0].verdicts}
-    assert [n for n, v in verdicts.items() if v.status == "unsupported"] == ["/a/erf", "/b/reshape"]
-    assert verdicts["/a/erf"].reason == "Operators of type `Erf` are not supported by QNN EP."
+    assert [n for n, v in verdicts.items() if v.status == "unsupported"] == ["/b/reshape"]
+    (rewritten,) = result.results[0].rewrites
+    assert rewritten.node == "/a/erf"
+    assert rewritten.reason == "Operators of type `Erf` are not supported by QNN EP."
     assert "incorrect Rank 6" in verdicts["/b/reshape"].reason
     assert verdicts["/a/conv"].source.startswith("QNN 2.")
     assert result.exit_code == 3
-    assert "/a/erf" in npucore.build(workspace.config("qnn"), workspace.out).results[0].error
+    assert "/b/reshape" in npucore.build(workspace.config("qnn"), workspace.out).results[0].error
 
 
 def test_what_would_crash_or_fool_the_library_never_reaches_it(workspace):
@@ -182,7 +184,7 @@ def test_what_would_crash_or_fool_the_library_never_reaches_it(workspace):
     assert "32 bits" in reasons["wide"]
 
 
-def test_pools_that_htp_averages_wrongly_are_refused(workspace):
+def test_pools_that_htp_averages_wrongly_are_rewritten(workspace):
     model = parse(
         """(float[1,4,8,8] x) => (float[] a, float[] b, float[] c) {
             [ceil] a = AveragePool <kernel_shape = [3,3], strides = [2,2], ceil_mode = 1> (x)
@@ -190,7 +192,7 @@ def test_pools_that_htp_averages_wrongly_are_refused(workspace):
             [far] c = AveragePool <kernel_shape = [3,3], pads = [2,2,2,2]> (x) }"""
     )
     (row,) = npucore.check(workspace.use(model).config("qnn")).results
-    assert [v.node for v in row.verdicts if v.status == "unsupported"] == ["ceil", "far"]
+    assert (row.status, [rewrite.node for rewrite in row.rewrites]) == ("ok", ["ceil", "far"])
 
 
 def test_check_warns_of_what_is_slow(workspace):
@@ -215,4 +217,4 @@ def test_a_refused_function_is_named_although_its_pieces_have_no_names(workspace
     )
     config = workspace.use(model).config(qnn("half", quantization={"precision": "fp16"}))
     (row,) = npucore.check(config).results
-    assert [v.node for v in row.verdicts if v.status == "unsupported"] == ["crop"]
+    assert (row.status, [rewrite.node for rewrite in row.rewrites]) == ("ok", ["crop"])

@@ -244,7 +244,7 @@ def test_an_sdk_with_its_own_python(workspace, stand_ins):
 
 def test_the_converters_refusal_names_the_node(workspace, stand_ins):
     stand_ins.sdk("2.25.0")
-    workspace.use(parse("(float[2,3,3] x) => (float[2] y) { [odd] y = Det (x) }"))
+    workspace.use(parse("(float[2,9,9] x) => (float[2] y) { [odd] y = Det (x) }"))
     assert (
         '"odd" (Det): The converter has no translation'
         in npucore.check(workspace.config("qnn")).results[0].error

@@ -129,7 +129,7 @@ def test_each_spelling_of_gelu_becomes_one_node(form, tmp_path):
 
 
 def test_a_transformer_is_repaired_and_its_old_names_still_serve(tmp_path):
-    result = normalised(transformer(norm_first=True), tmp_path)
+    result = normalised(transformer(norm_first=True, outlier=1.0), tmp_path)
     kinds = Counter(result.model.nodes.values())
     assert (kinds["LayerNormalization"], kinds["Gelu"], kinds["Gemm"]) == (3, 1, 6)
     assert result.absorbed["down_bias"] == "down_layer"
@@ -205,4 +205,4 @@ def test_scores_survive_beside_boxes(join, tmp_path):
     assert sqnr(expected, actual) > 35
     assert "16-bit activations: join" in result.warnings[0]
     only_8_bits = TargetRules(precisions=frozenset({"w8a8"}))
-    assert "lose the narrow ones" in quantized(model, tmp_path, only_8_bits).warnings[0]
+    assert "has no w8a16, so expect a loss" in quantized(model, tmp_path, only_8_bits).warnings[0]

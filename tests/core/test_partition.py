@@ -35,11 +35,11 @@ def test_any_split_computes_the_whole(seed, tmp_path):
         f"(float[2,4] x) => (float[2,4] t9, float[2,4] t4) {{ {' '.join(nodes)} }}", w=(4, 4)
     )
     whole = ir.load(normalised(model, tmp_path).model.path)
-    for_cpu = {f"n{index}" for index in random.choice(10, 3)}
+    for_cpu = set(random.choice([node.name for node in whole.graph], 3))
     pieces = partition.split(whole.graph, for_cpu, {"MatMul", "Add"})
 
     assert for_cpu <= {node.name for piece in pieces if piece.on_cpu for node in piece.nodes}
-    assert sum(len(piece.nodes) for piece in pieces) == 10
+    assert sum(len(piece.nodes) for piece in pieces) == len(whole.graph)
     (known,) = samples = rows_of(samples_for(model, 1))
     expected = run_onnx(model, samples)
     for piece in pieces:

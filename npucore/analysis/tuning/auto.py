@@ -6,8 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from npucore.analysis.tuning.effort import QUICK, TuningData
-from npucore.analysis.tuning.search import Search, raised
-from npucore.analysis.tuning.trials import TrialRunner
+from npucore.analysis.tuning.raising import raised
 from npucore.building.builder import Builder
 from npucore.config.rows.failures import RowError
 from npucore.config.rows.row import ResolvedRow
@@ -15,7 +14,6 @@ from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import Record
 from npucore.contracts.results import AutoChoice
 from npucore.contracts.tuning import Trial, TunedRow
-from npucore.evaluation.evaluate import open_evaluator
 from npucore.host.digests import digest
 from npucore.project.project import Project
 
@@ -65,6 +63,11 @@ class RecipeChooser:
         return TuningData.of(self._project, QUICK)
 
     def _search(self, row: ResolvedRow) -> _Chosen:
+        # These load ONNX, which a cached build does without.
+        from npucore.analysis.tuning.search import Search
+        from npucore.analysis.tuning.trials import TrialRunner
+        from npucore.evaluation.evaluate import open_evaluator
+
         project, data = self._project, self._data
         row = at_first_accepted_precision(project, row)
         if not self._has_reference:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from npucore.analysis.tuning.raising import at_least, raised, usable_precisions
 from npucore.analysis.tuning.trials import OutOfTimeError, TrialRunner
 from npucore.config.rows.failures import RowError
 from npucore.contracts.errors import counted
 from npucore.contracts.precision import Precision
-from npucore.contracts.recipe import ALGORITHMS, Recipe, TargetRules
+from npucore.contracts.recipe import ALGORITHMS, Recipe
 from npucore.contracts.records import updated
 from npucore.contracts.results import ComparedRow
 from npucore.contracts.tuning import Trial, TrialKind, TunedRow
@@ -86,7 +87,7 @@ class Search:
         failing = base
         passing: Trial | None = None
         for precision in by_cost[by_cost.index(base.recipe.precision) + 1 :]:
-            if precision not in _usable_precisions(self._rules):
+            if precision not in usable_precisions(self._rules):
                 continue
             trial = self._try(precision, "uniform", raised(base.recipe, precision, self._rules))
             uniform.append(trial)
@@ -107,13 +108,13 @@ class Search:
 
     def _mixes(self, base: Recipe, finer: Precision) -> list[Trial]:
         """Return the smallest mix that passes, and a larger one in case the backend needs it."""
-        finer = _at_least(finer, base.precision, self._rules)
+        finer = at_least(finer, base.precision, self._rules)
         groups = self._runner.promotions(base, finer)
 
         def mix(count: int) -> Trial:
             nodes = dict.fromkeys(node for group in groups[:count] for node in group)
             present = {node: base.overrides.get(node, finer) for node in nodes}
-            promoted = {node: _at_least(present[node], finer, self._rules) for node in nodes}
+            promoted = {node: at_least(present[node], finer, self._rules) for node in nodes}
             recipe = base.model_copy(update={"overrides": base.overrides | promoted})
             title = f"{base.precision}, {counted(len(nodes), 'node')} in {finer}"
             return self._try(title, "mix", recipe)
@@ -148,7 +149,7 @@ class Search:
         while waiting:
             limit = _AS_CHEAP * min(cost for cost, _ in waiting)
             affordable = [pair for pair in waiting if pair[0] <= limit]
-            best = max(affordable, key=lambda pair: (_accuracy(pair[1]), -pair[0]))
+            best = max(affordable, key=lambda pair: _preference(*pair))
             waiting.remove(best)
             yield best[1]
 
@@ -190,6 +191,11 @@ class Search:
         )
 
 
+def _preference(cost: float, trial: Trial) -> tuple[float, bool, float]:
+    """Rank by accuracy. Among equals, one precision for all nodes is simpler than a mix."""
+    return round(_accuracy(trial), 1), trial.kind != "mix", -cost
+
+
 def _has_estimate(trial: Trial) -> bool:
     # A lower bound is blind to conversions, which are what makes a mix slow.
     return trial.estimate is not None and trial.estimate.source != "roofline"
@@ -200,29 +206,6 @@ def _costs(trials: list[Trial]) -> list[float]:
     if all(map(_has_estimate, trials)):
         return [trial.estimate.p50_ms for trial in trials if trial.estimate]
     return [trial.bit_operations for trial in trials]
-
-
-def raised(recipe: Recipe, precision: Precision, rules: TargetRules) -> Recipe:
-    """Return the recipe at `precision`. No overridden node loses bits of either kind."""
-    overrides = {
-        node: _at_least(override, precision, rules)
-        for node, override in recipe.overrides.items()
-        if not precision.is_at_least(override)
-    }
-    return recipe.model_copy(update={"precision": precision, "overrides": overrides})
-
-
-def _usable_precisions(rules: TargetRules) -> list[Precision]:
-    unusable = {Precision.FP32} if rules.float32_runs_as_float16 else set()
-    return [precision for precision in Precision if precision in rules.precisions - unusable]
-
-
-def _at_least(first: Precision, second: Precision, rules: TargetRules) -> Precision:
-    """Return the target's cheapest precision that is as fine as both, or else `first`."""
-    for precision in _usable_precisions(rules):
-        if precision.is_at_least(first) and precision.is_at_least(second):
-            return precision
-    return first
 
 
 def _accuracy(scored: Trial | ComparedRow) -> float:
