@@ -76,11 +76,18 @@ def _rewritten(first: Converted, judge: "_Judge") -> Converted:
         for name, nodes in rewriter.expanded.items()
     ]
     blocking = [_with_fault(verdict, rewriter.faults) for verdict in converted.blocking]
-    return updated(converted, rewrites=rewrites, expanded=rewriter.expanded, blocking=blocking)
+    verdicts = [_with_fault(verdict, rewriter.faults) for verdict in converted.review.verdicts]
+    return updated(
+        converted,
+        rewrites=rewrites,
+        expanded=rewriter.expanded,
+        blocking=blocking,
+        review=updated(converted.review, verdicts=verdicts),
+    )
 
 
 def _with_fault(verdict: Verdict, faults: Mapping[str, str]) -> Verdict:
-    if verdict.node not in faults:
+    if verdict.node not in faults or verdict.status != "unsupported":
         return verdict
     return updated(verdict, reason=f"{verdict.reason} {faults[verdict.node]}")
 

@@ -1,4 +1,4 @@
-"""This module turns ONNX's of_operator operator tests into models that an NPU could be given."""
+"""This module turns ONNX's own operator tests into models that an NPU could be given."""
 
 import copy
 import warnings
@@ -15,14 +15,14 @@ _PER_OPERATOR = 2
 _TYPES = {"float32", "int32", "int64", "bool"}
 # All float inputs of these are data. Of any other operator, only the first is.
 _ALL_ARE_DATA = """
-    Add Concat Div Einsum Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean Min Mul Sub
-    Sum Where
+    Add And Concat Div Einsum Equal Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean Min Mod
+    Mul Or Sub Sum Where Xor
 """
 
 
 @cache
-def cases() -> dict[str, Any]:
-    """Return the first few cases of each operator that have ordinary types, by "Operator case"."""
+def cases_by_operator() -> dict[str, list[Any]]:
+    """Return each operator's cases that have ordinary types, the plainest first."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -37,16 +37,21 @@ def cases() -> dict[str, Any]:
             is_random = node.op_type.startswith(("Random", "Bernoulli"))
             if is_plain and inputs and not (is_random or node.domain or "expanded" in case.name):
                 found[node.op_type].append(case)
+    return dict(sorted(found.items()))
+
+
+@cache
+def cases() -> dict[str, Any]:
+    """Return the first few cases of each operator, by "Operator case"."""
     return {
         f"{operator} {case.name}": case
-        for operator, of_operator in sorted(found.items())
+        for operator, of_operator in cases_by_operator().items()
         for case in of_operator[:_PER_OPERATOR]
     }
 
 
-def specimen_of(subject: str) -> Specimen:
+def specimen_of(case: Any) -> Specimen:
     """Return a case as a model whose weights, shapes and axes are constants, as in a real one."""
-    case = cases()[subject]
     model = copy.deepcopy(case.model)
     graph = model.graph
     sample = {}

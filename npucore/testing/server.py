@@ -99,7 +99,8 @@ class KitServer:
         """Check one of ONNX's cases, and return False if it cannot be used."""
         with ExitStack() as stack:
             try:
-                rig = stack.enter_context(self._rig(onnx_cases.specimen_of(subject)))
+                case = onnx_cases.cases()[subject]
+                rig = stack.enter_context(self._rig(onnx_cases.specimen_of(case)))
             except InputError:  # ONNX Runtime cannot run it, so there is no reference.
                 return False
             if not rig.project.model.nodes or rig.row.recipe.has_integers:

@@ -8,7 +8,8 @@ import onnxruntime
 
 def parse(text, opset=17, **weights):
     """A weight is an array, or a shape to fill with seeded normal values."""
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> graph {text}')
+    imports = f'"" : {opset}' + (', "com.microsoft" : 1' if "com.microsoft" in text else "")
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> graph {text}")
     random = np.random.default_rng(0)
     for name, weight in weights.items():
         if isinstance(weight, tuple):

@@ -105,6 +105,14 @@ def boolean_choice(tape: Tape, node: ir.Node) -> Results:
     return tape("Or", tape("And", condition, x), tape("And", tape("Not", condition), y))
 
 
+def cast_through_int32(tape: Tape, node: ir.Node) -> Results:
+    """Return a Cast from or to int64 in two steps. An NPU's whole numbers fit in 32 bits."""
+    x, wanted = first(node), ir.DataType(node.attributes.get_int("to", 0))
+    if ir.DataType.INT64 not in {x.dtype, wanted} or ir.DataType.INT32 in {x.dtype, wanted}:
+        return None
+    return tape("Cast", tape("Cast", x, to=ir.DataType.INT32), to=wanted)
+
+
 def is_nan(tape: Tape, node: ir.Node) -> ir.Value:
     """Return x != x."""
     return tape("Not", tape("Equal", first(node), first(node)))

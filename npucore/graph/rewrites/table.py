@@ -75,6 +75,7 @@ _STANDARD: list[tuple[str, Rewrite]] = [
     ("BitShift", arithmetic.shift),
     ("Equal Xor", arithmetic.boolean_comparison),
     ("Where", arithmetic.boolean_choice),
+    ("Cast", arithmetic.cast_through_int32),
     ("IsNaN", arithmetic.is_nan),
     ("IsInf", arithmetic.is_inf),
     (_SUMS, reductions.through_sum),

@@ -1,0 +1,74 @@
+"""Every operator that HTP is sent, on Qualcomm's simulator against our simulation."""
+
+import itertools
+import random
+
+import numpy as np
+import onnx
+import pytest
+
+import npucore
+from support.models import parse, rows_of, sqnr
+from support.sweep import BRANCHES, NEIGHBOURS, RANGES, sweep_model, sweep_samples
+
+pytestmark = pytest.mark.usefixtures("qualcomm")
+
+PRECISIONS = ("w8a8", "w8a16", "fp16")
+# The two sides may round differently: by a step in 8 bits, and by a table's error in 16.
+LEAST_DB = {"w8a8": 28, "w8a16": 38, "fp16": 38}
+
+
+# HTP's Gelu is off by this much on its negative tail, where that is all of a small result.
+NEGLIGIBLE = 5e-3
+
+
+def disagreements(workspace, names, precision, span, neighbour):
+    onnx.save(sweep_model(names, RANGES[span], neighbour), workspace.path / "model.onnx")
+    np.savez(workspace.path / "calibration.npz", **sweep_samples(RANGES[span], 16, seed=0))
+    config = workspace.config("qnn", quantization={"precision": precision}, verify=False)
+    (row,) = npucore.build(config, workspace.out).results
+    assert row.status == "ok", row.error
+    (sample,) = rows_of(sweep_samples(RANGES[span], 1, seed=0))
+    results = []
+    for where in ("emulator", "vendor_simulator"):
+        with npucore.open_bundle(workspace.out / "qnn", execute_on=where) as bundle:
+            results.append(bundle.run(sample))
+    ours, theirs = results
+    return {
+        name: round(sqnr(ours[name], theirs[name]), 1)
+        for name in ours
+        if not sqnr(ours[name], theirs[name]) >= LEAST_DB[precision]
+        and not np.abs(ours[name] - theirs[name]).max() < NEGLIGIBLE
+    }
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_seeded_part_of_the_sweep(precision, workspace):
+    chance = random.Random(precision)
+    names = chance.sample(sorted(BRANCHES), 12)
+    span, neighbour = chance.choice(sorted(RANGES)), chance.choice(sorted(NEIGHBOURS))
+    assert not disagreements(workspace, names, precision, span, neighbour)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("precision", "span", "neighbour"), list(itertools.product(PRECISIONS, RANGES, NEIGHBOURS))
+)
+def test_the_whole_sweep(precision, span, neighbour, workspace):
+    assert not disagreements(workspace, list(BRANCHES), precision, span, neighbour)
+
+
+@pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
+def test_whole_numbers_stay_exact(precision, workspace):
+    model = parse(
+        """(float[1,64] x) => (int64[1,64] row) {
+            index = Abs (x) scaled = Mul (index, many) whole = Floor (scaled)
+            later = Add (whole, many) row = Cast <to = 7> (later) }""",
+        many=np.float32(500),
+    )
+    workspace.use(model)
+    x = (np.arange(64, dtype=np.float32)[None] * 7 + 0.5) / 500
+    config = workspace.config("qnn", quantization={"precision": precision})
+    assert npucore.build(config, workspace.out).exit_code == 0
+    with npucore.open_bundle(workspace.out / "qnn") as bundle:
+        assert bundle.run({"x": x})["row"].tolist() == [list(range(500, 500 + 64 * 7, 7))]
