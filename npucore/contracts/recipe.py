@@ -105,6 +105,8 @@ class TargetRules:
 
     least_output_range: Mapping[tuple[str, int], float] = field(default_factory=dict)
     """The narrowest range that an (operator, activation bits) may give its output."""
+    low_zero_points: frozenset[tuple[str, int]] = frozenset()
+    """The (operator, bits) whose output needs a zero point in the lower half of its integers."""
     kept_apart_from_concat: frozenset[str] = frozenset()
     """Operators whose result needs a node that computes between itself and a Concat."""
     least_channel_scale_ratio: float = 0.0

@@ -61,7 +61,8 @@ class Calibration(Protocol):
     def moments(self, model: Model) -> Mapping[str, LayerMoments]:
         """Return the input moments of each layer of `model` with constant weights, by node name.
 
-        They take a second pass, which is cached and shared in the same way.
+        They are cached and shared in the same way. Their pass gives the statistics too, so ask for
+        the moments first.
         """
 
 

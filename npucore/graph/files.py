@@ -61,12 +61,15 @@ def load_model(model: Model) -> ir.Model:
     return read_onnx(model.path)
 
 
-def write_onnx(graph: ir.Model, path: Path) -> list[Path]:
-    """Write the model, and return its files. Large weights go beside it, in `<name>.data`."""
+def write_onnx(graph: ir.Model, path: Path, *, is_scratch: bool = False) -> list[Path]:
+    """Write the model, and return its files. Large weights go beside it, in `<name>.data`.
+
+    So do all weights of a scratch file, since that is several times faster.
+    """
     weights = path.with_name(f"{path.name}.data")
     tensors = [value.const_value for value in graph.graph.initializers.values()]
     is_large = sum(tensor.nbytes for tensor in tensors if tensor is not None) > _EMBED_LIMIT
-    is_external = is_large or any(external_tensors(graph))
+    is_external = is_scratch or is_large or any(external_tensors(graph))
     ir.save(
         graph,
         path,

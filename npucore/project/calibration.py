@@ -1,7 +1,7 @@
 """This module gives quantizers the calibration set, with one cached pass for each graph."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -53,44 +53,40 @@ class CachedCalibration:
 
     def statistics(self, model: Model) -> Mapping[str, TensorStatistics]:
         """Return the statistics of each float activation."""
-        from npucore.quant.statistics import collect_statistics, read_statistics, write_statistics
+        from npucore.quant.statistics import read_statistics
 
-        def observe(model: Model, samples: NamedSamples, scratch: Path, folder: Path) -> None:
-            varying = self._varying(samples)
-            write_statistics(collect_statistics(model, varying, len(self.dataset), scratch), folder)
-
-        return read_statistics(self._cached_pass("statistics", "Calibrating", model, observe))
+        return read_statistics(self._cached_pass(model, with_moments=False))
 
     def moments(self, model: Model) -> Mapping[str, LayerMoments]:
         """Return the moments of the input of each layer that has constant weights."""
-        from npucore.quant.moments import StoredMoments, collect_moments
+        from npucore.quant.moments import StoredMoments
 
-        def observe(model: Model, samples: NamedSamples, scratch: Path, folder: Path) -> None:
-            collect_moments(model, samples, len(self.dataset), scratch, folder)
+        return StoredMoments(self._cached_pass(model, with_moments=True))
 
-        return StoredMoments(self._cached_pass("moments", "Observing layers", model, observe))
+    def _cached_pass(self, model: Model, *, with_moments: bool) -> Path:
+        from npucore.quant.calibrating import calibrate
+        from npucore.quant.statistics import write_statistics
 
-    def _cached_pass(
-        self,
-        kind: str,
-        title: str,
-        model: Model,
-        observe: Callable[[Model, NamedSamples, Path, Path], None],
-    ) -> Path:
         split = self.split
         if split and model.digest == split.part.digest:
             # The whole model's pass covers every part that has not been rewritten.
-            return replace(self, split=None)._cached_pass(kind, title, split.whole, observe)
+            return replace(self, split=None)._cached_pass(split.whole, with_moments=with_moments)
 
         def produce(folder: Path) -> None:
-            inputs = self.dataset.prepare(track=partial(self.progress.track, title))
+            inputs = self.dataset.prepare(track=partial(self.progress.track, "Calibrating"))
+            samples = self._varying(self._named(inputs))
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                observe(model, self._named(inputs), Path(scratch), folder)
+                moments_folder = folder if with_moments else None
+                found = calibrate(model, samples, len(self.dataset), Path(scratch), moments_folder)
+            if with_moments:
+                self.cache.fetch("statistics", key, partial(write_statistics, found))
+            else:
+                write_statistics(found, folder)
 
         models = [part.digest for part in split.earlier_parts] if split else []
         code = code_digest("npucore")
         key = digest(models, model.digest, self.dataset.digest, code, onnxruntime_version())
-        return self.cache.fetch(kind, key, produce).path
+        return self.cache.fetch("moments" if with_moments else "statistics", key, produce).path
 
     def _named(self, inputs: Iterable[PreparedInput]) -> NamedSamples:
         if self.split is None:

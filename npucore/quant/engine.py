@@ -76,15 +76,14 @@ class Engine:
     def _rotated(
         self, model: Model, calibration: Calibration, folder: Path
     ) -> tuple[Model, Recipe, list[str]]:
-        """Apply outlier rotation. It invalidates the statistics, so they are collected again."""
+        """Apply outlier rotation, which changes tensors and so must come before the statistics."""
         recipe = self._recipe
         is_narrow = recipe.precision.activation_bits == 8 and not self._rules.integer_layers
         is_wanted = "rotation" in recipe.algorithms and "LayerNormalization" in model.nodes.values()
         if not (is_narrow and is_wanted):
             return model, recipe, []
-        statistics = calibration.statistics(model)
         editor = Editor(load_model(model))
-        added = rotate_outliers(editor, statistics)
+        added = rotate_outliers(editor, calibration.samples(), folder)
         if added is None:
             return model, recipe, []
         given = recipe.overrides

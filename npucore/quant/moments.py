@@ -5,17 +5,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
-from npucore.contracts.artifacts import Model
 from npucore.contracts.plan import LayerMoments
-from npucore.contracts.tensors import Array, NamedSamples, Sample
-from npucore.graph.files import load_model
+from npucore.contracts.tensors import Array, Sample
+from npucore.graph.patterns import made_by
 from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.quant.layers import Layer
-from npucore.quant.observing import observe
 
 _WIDEST_BLOCK = 1536
-_BATCH = 256  # Fewer patches make a matrix product wait on memory.
+_ONE_FIRST_TOKEN_IN = 16
+_LEAST_BATCH = 64
 
 
 class _Sums:
@@ -34,11 +34,15 @@ class _Sums:
 
     def choose(self, tensors: Sample, random: np.random.Generator) -> Array:
         positions = random.choice(self.layer.positions, self.each, replace=False)
+        if not self.layer.is_convolution:
+            # A transformer's first token is unlike the others, and often the one that is read.
+            positions[: self.each // _ONE_FIRST_TOKEN_IN] = 0
         return self.layer.patches(tensors[str(self.layer.source.name)], positions)
 
     def add(self, patches: Array) -> None:
         self._waiting.append(patches)
-        if len(self._waiting) * self.each >= _BATCH:
+        # With few patches for its width, a product waits on memory. With many, they fill it.
+        if len(self._waiting) * self.each >= max(self._block // 2, _LEAST_BATCH):
             self._flush()
 
     def _flush(self) -> None:
@@ -66,30 +70,47 @@ class _Sums:
         }
 
 
-def collect_moments(
-    model: Model, samples: NamedSamples, count: int, scratch: Path, folder: Path
-) -> None:
-    """Observe about `count` samples, and write what `StoredMoments` reads into `folder`."""
-    graph = load_model(model)
-    sums = [_Sums(layer, count) for layer in filter(None, map(Layer.of, graph.graph))]
+class MomentsCollector:
+    """This collector observes the patches of every layer, over about `count` samples."""
 
-    def summarise(number: int, tensors: Sample) -> list[Array]:
+    def __init__(self, graph: ir.Graph, count: int) -> None:
+        self._sums: dict[object, _Sums] = {}
+        self._by_layer: dict[str, _Sums] = {}
+        for layer in filter(None, map(Layer.of, graph)):
+            # Queries, keys and values read the same rows, and so can share their sums.
+            reads = layer.name if layer.is_convolution else (_rows_of(layer), layer.matrices.shape)
+            if reads not in self._sums:
+                self._sums[reads] = _Sums(layer, count)
+            self._by_layer[layer.name] = self._sums[reads]
+        self.taps = [sums.layer.source for sums in self._sums.values()]
+
+    def summarise(self, number: int, tensors: Sample) -> list[Array]:
+        """Return a seeded choice of each layer's patches."""
         random = np.random.default_rng(number)
-        return [layer_sums.choose(tensors, random) for layer_sums in sums]
+        return [sums.choose(tensors, random) for sums in self._sums.values()]
 
-    names: list[str] = []
-    # Layers that see values beyond float32's squares are left out below.
-    with np.errstate(all="ignore"):
-        sources = [layer_sums.layer.source for layer_sums in sums]
-        for patches in observe(graph, sources, samples, summarise, scratch) if sums else ():
-            for layer_sums, more in zip(sums, patches, strict=True):
-                layer_sums.add(more)
-        for layer_sums in sums:
-            arrays = layer_sums.finish()
+    def add(self, number: int, summary: list[Array]) -> None:
+        """Take in one sample's patches."""
+        for sums, patches in zip(self._sums.values(), summary, strict=True):
+            sums.add(patches)
+
+    def write(self, folder: Path) -> None:
+        """Write what `StoredMoments` reads. Layers whose squares overflowed are left out."""
+        files = {}
+        for position, sums in enumerate(self._sums.values()):
+            with np.errstate(all="ignore"):
+                arrays = sums.finish()
             if np.isfinite(arrays["covariance"]).all():
-                write_arrays(folder / f"{len(names)}.npz", arrays)
-                names.append(layer_sums.layer.name)
-    (folder / "layers.json").write_text(json.dumps(names))
+                files[sums] = f"{position}.npz"
+                write_arrays(folder / files[sums], arrays)
+        names = {name: files[sums] for name, sums in self._by_layer.items() if sums in files}
+        (folder / "layers.json").write_text(json.dumps(names))
+
+
+def _rows_of(layer: Layer) -> ir.Value:
+    """Return the tensor whose rows a dense layer reads, ahead of a Reshape to a matrix."""
+    reshape = made_by(layer.source, "Reshape")
+    return (reshape and reshape.inputs[0]) or layer.source
 
 
 class StoredMoments(Mapping[str, LayerMoments]):
@@ -97,7 +118,7 @@ class StoredMoments(Mapping[str, LayerMoments]):
 
     def __init__(self, folder: Path) -> None:
         names = json.loads((folder / "layers.json").read_text())
-        self._files = {name: folder / f"{at}.npz" for at, name in enumerate(names)}
+        self._files = {name: folder / file for name, file in names.items()}
 
     def __getitem__(self, layer: str) -> LayerMoments:
         arrays = read_arrays(self._files[layer])

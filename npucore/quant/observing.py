@@ -1,12 +1,14 @@
 """This module runs a model over the calibration set with inner tensors as outputs, on all cores."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import onnx_ir as ir
+from threadpoolctl import threadpool_limits
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import NamedSamples, Sample
@@ -18,6 +20,34 @@ _ResultT = TypeVar("_ResultT")
 _MOST_THREADS = 4  # Each holds the tapped tensors of one sample.
 
 
+class Collector(Protocol):
+    """A collector gathers facts about tensors. Several can share one pass over the samples."""
+
+    taps: list[ir.Value]
+
+    def summarise(self, number: int, tensors: Sample) -> Any:
+        """Return what one sample adds. Several threads call this at once."""
+
+    def add(self, number: int, summary: Any) -> None:
+        """Take in the summaries, in the order of the samples."""
+
+
+def collect(
+    model: ir.Model, collectors: Sequence[Collector], samples: NamedSamples, scratch: Path
+) -> None:
+    """Show every sample's tensors to each of the collectors."""
+
+    def summarise(number: int, tensors: Sample) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return [collector.summarise(number, tensors) for collector in collectors]
+
+    taps = [value for collector in collectors for value in collector.taps]
+    with np.errstate(all="ignore"):
+        for number, summaries in enumerate(observe(model, taps, samples, summarise, scratch)):
+            for collector, summary in zip(collectors, summaries, strict=True):
+                collector.add(number, summary)
+
+
 def observe(
     model: ir.Model,
     taps: Iterable[ir.Value],
@@ -26,11 +56,13 @@ def observe(
     scratch: Path,
 ) -> Iterator[_ResultT]:
     """Yield the summary of each sample's tensors, in order, so that no sum depends on timing."""
+    outputs = list(model.graph.outputs)
     model.graph.outputs.extend(
         value for value in dict.fromkeys(taps) if value.producer() and not value.is_graph_output()
     )
     threads = min(usable_cores(), _MOST_THREADS)
-    path = write_onnx(model, scratch / "tapped.onnx")[0]
+    path = write_onnx(model, scratch / "tapped.onnx", is_scratch=True)[0]
+    model.graph.outputs[:] = outputs
     session = cpu_session(path, threads=max(1, usable_cores() // threads))
 
     def work(number: int, name: str, sample: Sample) -> _ResultT:
@@ -41,7 +73,8 @@ def observe(
         return summarise(number, tensors)
 
     running: deque[Future[_ResultT]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    # The cores are busy already, and NumPy's own threads would spin beside ours.
+    with threadpool_limits(max(1, usable_cores() // threads)), ThreadPoolExecutor(threads) as pool:
         for number, (name, sample) in enumerate(samples):
             running.append(pool.submit(work, number, name, sample))
             if len(running) > threads:

@@ -173,9 +173,11 @@ class _Planner:
         if given is not None and given.bits == bits:
             return given
         low, high = self._ranges[bits][str(value.name)]
+        op_type = getattr(value.producer(), "op_type", "")
+        if (op_type, bits) in self._rules.low_zero_points:
+            high = max(high, -1.01 * low)
         if value.name in self._state.whole_numbers and affine.holds_exactly(low, high, bits):
             return affine.for_whole_numbers(low, high, bits)
-        op_type = getattr(value.producer(), "op_type", "")
         least = self._rules.least_output_range.get((op_type, bits), 0)
         return affine.asymmetric(
             min(low, 0) if least else low, high, bits, max(least, self._rules.least_range)

@@ -13,15 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from npucore.contracts.artifacts import Model
 from npucore.contracts.plan import BIN_CENTRES, TensorStatistics
-from npucore.contracts.tensors import Array, NamedSamples, Sample
+from npucore.contracts.tensors import Array, Sample
 from npucore.graph.editing import Editor, is_op, sole_reader, static_shape
-from npucore.graph.files import load_model
 from npucore.graph.patterns import made_by
 from npucore.graph.tape import Tape
 from npucore.host.tensor_files import read_arrays, write_arrays
-from npucore.quant.observing import observe
 from npucore.quant.operands import ROW_NORMS, clipping_bounds, is_float
 
 _HISTOGRAM_VALUES = 1 << 19  # Of each tensor, over all samples.
@@ -130,40 +127,51 @@ class _Observer:
         )
 
 
-def collect_statistics(
-    model: Model, samples: NamedSamples, count: int, scratch: Path
-) -> dict[str, TensorStatistics]:
-    """Observe every float activation of about `count` samples."""
-    editor = Editor(load_model(model))
-    produced = (value for node in editor.graph for value in node.outputs)
-    values = [value for value in (*editor.graph.inputs, *produced) if is_float(value)]
-    # What only a Relu or Clip reads needs no more range than its result. Left unseen, the two
-    # also run as one kernel.
-    readers = {value: sole_reader(value) for value in values if value.producer()}
-    clipped = {v: node.outputs[0] for v, node in readers.items() if node and clipping_bounds(node)}
-    each = min(max(_HISTOGRAM_VALUES // count, 1024), 1 << 16)
-    # A tensor in another shape or order has the same values, so it need not be seen again.
-    moved = {v: source for v in values if v not in clipped and (source := _moved_from(v))}
-    observed = [value for value in values if value not in clipped and value not in moved]
-    observers = {str(value.name): _Observer(editor, value, each) for value in observed}
-    views = [view for observer in observers.values() for view in observer.views]
+class StatisticsCollector:
+    """This collector observes every float activation of about `count` samples."""
 
-    def summarise(number: int, tensors: Sample) -> list[_SampleSummary | None]:
-        with np.errstate(invalid="ignore"):
-            return [observer.summarise(number, tensors) for observer in observers.values()]
+    def __init__(self, editor: Editor, count: int) -> None:
+        produced = (value for node in editor.graph for value in node.outputs)
+        values = [value for value in (*editor.graph.inputs, *produced) if is_float(value)]
+        # What only a Relu or Clip reads needs no more range than its result. Left unseen, the two
+        # also run as one kernel.
+        readers = {value: sole_reader(value) for value in values if value.producer()}
+        self._clipped = {
+            value: node.outputs[0]
+            for value, node in readers.items()
+            if node and clipping_bounds(node)
+        }
+        values = [value for value in values if value not in self._clipped]
+        # A tensor in another shape or order has the same values, so it need not be seen again.
+        self._moved = {value: source for value in values if (source := _moved_from(value))}
+        each = min(max(_HISTOGRAM_VALUES // count, 1024), 1 << 16)
+        self._observers = {
+            str(value.name): _Observer(editor, value, each)
+            for value in values
+            if value not in self._moved
+        }
+        self.taps = [view for observer in self._observers.values() for view in observer.views]
 
-    for number, summaries in enumerate(observe(editor.model, views, samples, summarise, scratch)):
-        for observer, summary in zip(observers.values(), summaries, strict=True):
+    def summarise(self, number: int, tensors: Sample) -> list[_SampleSummary | None]:
+        """Return each tensor's summary for one sample."""
+        return [observer.summarise(number, tensors) for observer in self._observers.values()]
+
+    def add(self, number: int, summaries: list[_SampleSummary | None]) -> None:
+        """Take in one sample's summaries."""
+        for observer, summary in zip(self._observers.values(), summaries, strict=True):
             if summary is not None:
                 observer.add(number, summary)
-    totals = {name: observer.finish() for name, observer in observers.items() if observer.has_data}
-    for value, source in moved.items():
-        if source.name in totals:
-            totals[str(value.name)] = _after_move(totals[str(source.name)], source, value)
-    for value, result in reversed(clipped.items()):
-        if result.name in totals:
-            totals[str(value.name)] = replace(totals[str(result.name)], least_peak=None)
-    return totals
+
+    def finish(self) -> dict[str, TensorStatistics]:
+        """Return the statistics by tensor name."""
+        totals = {name: seen.finish() for name, seen in self._observers.items() if seen.has_data}
+        for value, source in self._moved.items():
+            if source.name in totals:
+                totals[str(value.name)] = _after_move(totals[str(source.name)], source, value)
+        for value, result in reversed(self._clipped.items()):
+            if result.name in totals:
+                totals[str(value.name)] = replace(totals[str(result.name)], least_peak=None)
+        return totals
 
 
 def _moved_from(value: ir.Value) -> ir.Value | None:

@@ -72,3 +72,15 @@ def test_whole_numbers_stay_exact(precision, workspace):
     assert npucore.build(config, workspace.out).exit_code == 0
     with npucore.open_bundle(workspace.out / "qnn") as bundle:
         assert bundle.run({"x": x})["row"].tolist() == [list(range(500, 500 + 64 * 7, 7))]
+
+
+@pytest.mark.parametrize("offset", [-3, 3])
+def test_a_tiny_tensor_keeps_its_place_beside_a_large_one(offset, workspace):
+    model = parse(
+        """(float[1,8,8,2] x) => (float[1,8,16,2] y) {
+            tiny = Mul (x, factor) large = Add (x, offset) y = Concat <axis = 2> (tiny, large) }""",
+        factor=np.float32(1e-3),
+        offset=np.float32(offset),
+    )
+    config = workspace.use(model).config({"backend": "qnn", "samples": 1}, verify=False)
+    assert npucore.compare(config, workspace.out).results[0].metrics["sqnr_db"] > 45

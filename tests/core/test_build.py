@@ -6,15 +6,15 @@ import pytest
 from PIL import Image
 
 import npucore
-from npucore.quant import statistics
+from npucore.quant import calibrating
 from support.models import rows_of, run_onnx, sqnr
 
 
 @pytest.fixture
 def passes(monkeypatch):
     seen = []
-    collect = statistics.collect_statistics
-    monkeypatch.setattr(statistics, "collect_statistics", lambda *a: seen.append(1) or collect(*a))
+    calibrate = calibrating.calibrate
+    monkeypatch.setattr(calibrating, "calibrate", lambda *a: seen.append(1) or calibrate(*a))
     return seen
 
 

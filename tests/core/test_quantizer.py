@@ -5,11 +5,12 @@ import numpy as np
 import onnx
 import pytest
 
+from npucore.quant.calibrating import calibrate
 from npucore.sdk import TargetRules
-from support.models import parse, small_cnn
+from support.models import parse, rows_of, samples_for, small_cnn
 from support.operators import operator_zoo
 from support.random_graphs import random_graph
-from support.stages import quantized, worst_sqnr
+from support.stages import normalised, quantized, worst_sqnr
 
 HEALTHY_DB = 25
 CONV = "(float[1,4,8,8] x) => (float[1,4,8,8] y)"
@@ -166,3 +167,13 @@ def test_random_graphs_with_random_recipes_stay_healthy(seed, tmp_path):
     for encoding in (*plan.activations.values(), *plan.constants.values()):
         assert all(0 < scale < np.inf for scale in encoding.scale)
     assert worst_sqnr(model, result) > HEALTHY_DB
+
+
+def test_the_statistics_are_the_same_with_and_without_moments(tmp_path):
+    model = operator_zoo()
+    samples = [("sample", sample) for sample in rows_of(samples_for(model, 8))]
+    plain = normalised(model, tmp_path).model
+    alone, beside = (calibrate(plain, samples, 8, tmp_path, folder) for folder in (None, tmp_path))
+    assert alone.keys() == beside.keys()
+    for name, seen in alone.items():
+        np.testing.assert_equal(vars(seen), vars(beside[name]))

@@ -9,9 +9,10 @@ import onnx
 from npucore.contracts.plan import BIN_CENTRES, TensorStatistics
 from npucore.graph.edits import Edits
 from npucore.graph.normalise import normalise
+from npucore.quant.calibrating import calibrate
 from npucore.quant.engine import Engine
-from npucore.quant.moments import StoredMoments, collect_moments
-from npucore.quant.statistics import bins_of, collect_statistics
+from npucore.quant.moments import StoredMoments
+from npucore.quant.statistics import bins_of
 from npucore.sdk import Recipe, TargetRules
 from support.models import rows_of, run_onnx, samples_for, sqnr
 
@@ -33,11 +34,14 @@ class _Calibration:
         self._scratch = scratch
 
     def statistics(self, model):
-        return collect_statistics(model, self._named, len(self._named), self._scratch)
+        return calibrate(model, self._named, len(self._named), self._scratch, None)
+
+    def samples(self):
+        return (sample for _, sample in self._named)
 
     def moments(self, model):
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        collect_moments(model, self._named, len(self._named), self._scratch, folder)
+        calibrate(model, self._named, len(self._named), self._scratch, folder)
         return StoredMoments(folder)
 
 

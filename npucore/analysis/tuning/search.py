@@ -16,6 +16,7 @@ from npucore.contracts.tuning import Trial, TrialKind, TunedRow
 
 # Recipes that cost at most this many times the cheapest are chosen by their accuracy.
 _AS_CHEAP = 1.05
+_MOST_FALLBACKS = 3
 
 
 class Search:
@@ -44,12 +45,25 @@ class Search:
                 if closest is None or _accuracy(row) > _accuracy(closest[1]):
                     closest = trial, row
         if closest is None:
-            best = max(self._trials.values(), key=_accuracy)
-            closest = best, self._runner.confirm(best)
+            closest = self._most_accurate_that_runs()
+            best = closest[0]
             if self._runner.effort.margin_db and all(gate.passed for gate in closest[1].gates):
                 # It may have lacked only the margin.
                 return self._result(*closest, passed=self._runner.passes_on_all(best))
         return self._result(*closest, passed=False)
+
+    def _most_accurate_that_runs(self) -> tuple[Trial, ComparedRow]:
+        """Return it with its results on the backend, or raise the most accurate one's error."""
+        errors = []
+        for trial in sorted(self._trials.values(), key=_accuracy, reverse=True)[:_MOST_FALLBACKS]:
+            try:
+                return trial, self._runner.confirm(trial)
+            except RowError as error:
+                if error.is_unavailable:
+                    raise
+                self._reject(trial, f"the backend fails: {error}")
+                errors.append(error)
+        raise errors[0]
 
     def _rounds(self) -> Iterator[list[Trial]]:
         """Yield rounds lazily, so that one is tried only if the backend rejected the last."""

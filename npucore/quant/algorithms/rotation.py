@@ -7,24 +7,28 @@ no layer is at hand, as in a residual that starts at a LayerNormalization, one i
 result stays the same.
 """
 
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from npucore.contracts.plan import TensorStatistics
-from npucore.contracts.tensors import Array
+from npucore.contracts.tensors import Array, Sample
 from npucore.graph.editing import Editor, constant, is_op, operand, sole_reader, static_shape
 from npucore.graph.tape import Tape
 from npucore.quant.layers import Layer
+from npucore.quant.observing import observe
 
 _OUTLIER = 5.0  # The widest channel must be this many times the median one.
 _WIDTHS = range(32, 8193)
+_SAMPLES = 8  # Outlier channels come from the weights, so any few samples show them.
 
 
 def rotate_outliers(
-    editor: Editor, statistics: Mapping[str, TensorStatistics]
+    editor: Editor, samples: Iterable[Sample], scratch: Path
 ) -> dict[str, str] | None:
     """Rotate the streams. Return the node that each new node serves, or None without outliers."""
     rotator, visited = _Rotator(editor), set[ir.Value]()
@@ -34,7 +38,8 @@ def rotate_outliers(
         if source and source not in visited:
             streams.append(_stream_of(source))
             visited.update(streams[-1])
-    widths = {_width(v) for v in visited if _has_outliers(statistics.get(str(v.name)))}
+    values = [value for stream in streams for value in stream if _width(value) in _WIDTHS]
+    widths = _widths_with_outliers(editor.model, values, samples, scratch) if values else set()
     # A neighbour that stayed as it is would cost as many layers as one that is rotated too.
     for stream in streams:
         if stream and _width(stream[0]) in widths:
@@ -48,11 +53,17 @@ def _width(value: ir.Value) -> int:
     return (static_shape(value) or (0,))[-1]
 
 
-def _has_outliers(seen: TensorStatistics | None) -> bool:
-    if seen is None or len(seen.channel_low) not in _WIDTHS:
-        return False
-    peaks = seen.channel_peaks
-    return bool(_OUTLIER * np.median(peaks) < peaks.max() < 1e9)
+def _widths_with_outliers(
+    model: ir.Model, values: Sequence[ir.Value], samples: Iterable[Sample], scratch: Path
+) -> set[int]:
+    def channel_peaks(number: int, tensors: Sample) -> list[Array]:
+        return [np.abs(tensors[str(v.name)]).reshape(-1, _width(v)).max(0) for v in values]
+
+    few = (("calibration", sample) for sample in islice(samples, _SAMPLES))
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        by_sample = list(observe(model, values, few, channel_peaks, Path(folder)))
+    by_value = [np.max(peaks, axis=0) for peaks in zip(*by_sample, strict=True)]
+    return {len(peaks) for peaks in by_value if _OUTLIER * np.median(peaks) < peaks.max() < 1e9}
 
 
 def _is_norm(node: ir.Node) -> bool:

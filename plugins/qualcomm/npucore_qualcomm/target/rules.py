@@ -31,6 +31,8 @@ _HTP = replace(
     narrow_inputs=frozenset({("MatMul", 1)}),
     # With a finer output, a 16-bit Log gives a constant, and an 8-bit Softmax loses its digits.
     least_output_range={("Log", 16): 4.5, ("Softmax", 8): 1.0},
+    # Where a Concat takes a far narrower 8-bit tensor, HTP cuts the zero point to 32767.
+    low_zero_points=frozenset({("Concat", 16)}),
     # HTP lets these write straight into a Concat's buffer, but in their own encoding.
     kept_apart_from_concat=frozenset(
         {"GatherElements", "HardSigmoid", "ScatterElements", "SpaceToDepth"}
