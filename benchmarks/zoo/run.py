@@ -18,9 +18,10 @@ import yaml
 import npucore
 from npucore.contracts.bundle import MANIFEST, Manifest
 
-# The HTP simulator takes from milliseconds to a minute for a sample.
+# The HTP simulator takes from milliseconds to several minutes for a sample.
 SAMPLES = {"silero": 256, "silero_16k": 256, "ocr_recogniser": 16, "magika": 16, "fastestdet": 16}
-SAMPLES |= {"whisper_encoder": 1, "detr": 2, "piper": 2, "wav2vec2": 2, "dinov2": 2, "swin": 2}
+SAMPLES |= {"detr": 1, "wav2vec2": 1, "dinov2": 1, "swin": 1}
+TOO_SLOW_TO_SIMULATE = {"piper", "whisper_encoder"}
 USUAL_SAMPLES = 4
 HEADINGS = (
     "Model", "Recipe", "SQNR dB", "Samples", "ms", "FP16 ms", "ORT W8A8 dB, ms", "ORT W8A16 dB, ms"
@@ -32,7 +33,7 @@ def ours(config: dict) -> dict:
     (row,) = npucore.compare(config, "auto").results
     figures = {"seconds": time.perf_counter() - start, "error": row.error}
     if row.status == "ok":
-        figures |= {"auto": row.auto.model_dump(), "metrics": row.metrics}
+        figures |= {"auto": row.auto.model_dump(), "metrics": row.metrics, "on": row.executed_on}
         figures |= {"ms": row.latency and row.latency.p50_ms, "cpu": row.placement.cpu_nodes}
     return figures
 
@@ -53,9 +54,17 @@ def onnxruntime_recipe(bits: int, samples: int) -> str:
     return f"{found['dB']}, {found.get('ms', 'refused')}" if found else "fails"
 
 
-def measure(name: str) -> dict:
+def config_of(name: str) -> dict:
     config = yaml.safe_load(Path("npucore.yaml").read_bytes())
-    samples = config["backends"][0]["samples"] = SAMPLES.get(name, USUAL_SAMPLES)
+    config["backends"][0]["samples"] = SAMPLES.get(name, USUAL_SAMPLES)
+    if name in TOO_SLOW_TO_SIMULATE:
+        config["backends"][0]["execute_on"] = "emulator"
+    return config
+
+
+def measure(name: str) -> dict:
+    config = config_of(name)
+    samples = config["backends"][0]["samples"]
     figures = ours(config) | {"samples": samples, "fp16_ms": fp16_ms(config)}
     return figures | {"peer": [onnxruntime_recipe(bits, samples) for bits in (8, 16)]}
 
@@ -69,6 +78,7 @@ def table_line(name: str, figures: dict) -> list[str]:
         recipe = figures["auto"]["recipe"]
         recipe += f"; {figures['cpu']} nodes on the CPU" if figures["cpu"] else ""
         decibels = f"{figures['metrics']['sqnr_db']:.1f}"
+        decibels += " (emulator)" if figures["on"] == "emulator" else ""
         own = [recipe, decibels, str(figures["samples"]), shown(figures["ms"])]
     return [name, *own, shown(figures["fp16_ms"]), *figures["peer"]]
 

@@ -12,9 +12,9 @@ import onnx_ir as ir
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.plan import Plan
-from npucore.contracts.tensors import Sample
+from npucore.contracts.tensors import Array, Sample
 from npucore.graph.cones import cone_of
-from npucore.graph.editing import static_shape
+from npucore.graph.editing import Editor, static_shape
 from npucore.graph.patterns import made_by
 from npucore.graph.sessions import cpu_session, infer
 from npucore.host.tensor_files import is_our_archive, write_arrays
@@ -60,9 +60,19 @@ def tap_names(graph: ir.Graph, plan: Plan) -> list[str]:
 
 
 def add_taps(model: ir.Model, names: Sequence[str]) -> ir.Model:
-    """Make the named tensors outputs of `model`, and return it."""
+    """Make the named tensors float32 outputs of `model`, and return it."""
+    editor = Editor(model)
     values = {value.name: value for node in model.graph for value in node.outputs}
-    model.graph.outputs.extend(values[name] for name in names if not values[name].is_graph_output())
+    for name in names:
+        value = values[name]
+        if value.is_graph_output():
+            continue
+        if value.dtype == ir.DataType.FLOAT16:
+            cast = editor.make_cast(value, ir.DataType.FLOAT, f"{name}/tap")
+            editor.place_after(value, [cast])
+            value.name, cast.outputs[0].name = cast.outputs[0].name, name
+            value = cast.outputs[0]
+        model.graph.outputs.append(value)
     return model
 
 
@@ -74,7 +84,7 @@ def first_mismatch(simulation: ir.Model, plan: Plan, tensors: Sample) -> Mismatc
     for value in tapped:
         name = str(value.name)
         cone = cone_of(value, starts.keys() - {_before_rounding(value)})
-        inputs = {str(v.name): tensors[starts.get(v, str(v.name))] for v in cone.inputs}
+        inputs = {str(v.name): _as(v, tensors[starts.get(v, str(v.name))]) for v in cone.inputs}
         onnx = cone.as_onnx(simulation)
         expected = infer(cpu_session(onnx, optimise=False), inputs)[name]
         actual = tensors[name]
@@ -99,6 +109,16 @@ def node_behind(tensor: str, graph: ir.Graph, plan: Plan) -> str:
 
 
 def _before_rounding(value: ir.Value) -> ir.Value:
+    # A backend may return float16 with its last float32 bit set, which breaks a comparison's ties.
+    widening = made_by(value, "Cast")
+    narrowing = made_by(widening.inputs[0], "Cast") if widening else None
+    if narrowing is not None and narrowing.outputs[0].dtype == ir.DataType.FLOAT16:
+        return narrowing.inputs[0] or value
     dequantize = made_by(value, "DequantizeLinear")
     quantize = made_by(dequantize.inputs[0], "QuantizeLinear") if dequantize else None
     return (quantize and quantize.inputs[0]) or value
+
+
+def _as(value: ir.Value, content: Array) -> Array:
+    """Return `content` in the value's type. A float16 tensor is tapped as float32."""
+    return content if value.dtype is None else content.astype(value.dtype.numpy())

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npucore.contracts.plan import Plan
 from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import Array
-from npucore.graph.editing import Editor, constant, subgraphs
+from npucore.graph.editing import Editor, constant, is_unread, subgraphs
 from npucore.quant.operands import data_inputs, float_outputs, is_float
 
 _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -37,7 +37,11 @@ def write_float16(editor: Editor, plan: Plan) -> None:
                 editor.graph.insert_after(node, cast)
                 editor.hand_over(value, cast.outputs[0], sparing=cast)
                 halves[cast.outputs[0]] = value
-    editor.drop_unread(halves)  # Between two float16 nodes, nothing reads the cast back.
+    # Between two float16 nodes, nothing reads the cast back, and its name returns for the taps.
+    unread = {single: single.name for single in halves if is_unread(single)}
+    editor.drop_unread(unread)
+    for single, name in unread.items():
+        halves[single].name = name
     editor.drop_unused_constants()
 
 

@@ -1,23 +1,19 @@
 """This module runs a model over the calibration set with inner tensors as outputs, on all cores."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import onnx_ir as ir
-from threadpoolctl import threadpool_limits
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import NamedSamples, Sample
 from npucore.graph.files import write_onnx
 from npucore.graph.sessions import cpu_session, infer
-from npucore.host.machine import usable_cores
+from npucore.host.threads import cores_for_each_thread, map_on_all_cores
 
 _ResultT = TypeVar("_ResultT")
-_MOST_THREADS = 4  # Each holds the tapped tensors of one sample.
 
 
 class Collector(Protocol):
@@ -60,23 +56,16 @@ def observe(
     model.graph.outputs.extend(
         value for value in dict.fromkeys(taps) if value.producer() and not value.is_graph_output()
     )
-    threads = min(usable_cores(), _MOST_THREADS)
     path = write_onnx(model, scratch / "tapped.onnx", is_scratch=True)[0]
     model.graph.outputs[:] = outputs
-    session = cpu_session(path, threads=max(1, usable_cores() // threads))
+    session = cpu_session(path, threads=cores_for_each_thread())
 
-    def work(number: int, name: str, sample: Sample) -> _ResultT:
+    def work(numbered: tuple[int, tuple[str, Sample]]) -> _ResultT:
+        number, (name, sample) = numbered
         try:
             tensors = {**sample, **infer(session, sample)}
         except Exception as error:
             raise InputError(f"{name}: the model fails on this sample: {error}") from error
         return summarise(number, tensors)
 
-    running: deque[Future[_ResultT]] = deque()
-    # The cores are busy already, and NumPy's own threads would spin beside ours.
-    with threadpool_limits(max(1, usable_cores() // threads)), ThreadPoolExecutor(threads) as pool:
-        for number, (name, sample) in enumerate(samples):
-            running.append(pool.submit(work, number, name, sample))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+    yield from map_on_all_cores(work, enumerate(samples))

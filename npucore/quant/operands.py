@@ -96,3 +96,9 @@ def clipping_bounds(node: ir.Node) -> tuple[float, float] | None:
     low = -math.inf if operand(node, 1) is None else scalar(node.inputs[1])
     high = math.inf if operand(node, 2) is None else scalar(node.inputs[2])
     return None if low is None or high is None else (low, high)
+
+
+def table_size(node: ir.Node) -> int:
+    """Return the number of values in the constant that a Gather looks rows up in, or else 0."""
+    table = node.inputs[0] if is_op(node, "Gather") else None
+    return table.const_value.size if table is not None and table.const_value is not None else 0

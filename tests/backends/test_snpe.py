@@ -182,3 +182,14 @@ def test_a_refused_node_can_run_on_the_cpu_between_two_real_binaries(workspace):
         assert row.latency.is_partial
         assert any("middle of heavy layers, at erf" in warning for warning in row.warnings)
     assert len(list(workspace.out.glob("qnn/part-*/*.bin"))) == 2
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("GRU", 3), ("LSTM", 4)])
+def test_a_recurrent_layer_is_unrolled_for_the_wheels_writer(op_type, gates, workspace, qualcomm):
+    text = f"(float[5,1,8] x) => (float[5,1,1,6] y) {{ y = {op_type} <hidden_size = 6> (x, w, r) }}"
+    workspace.use(parse(text, w=(1, 6 * gates, 8), r=(1, 6 * gates, 6)))
+    row = {"backend": "snpe", "samples": 2}
+    config = workspace.config(row, quantization={"precision": "w8a16"})
+    (row,) = npucore.compare(config, workspace.out).results
+    assert [entry.op_type for entry in row.rewrites] == [op_type], row.error
+    assert row.metrics["sqnr_db"] > 30

@@ -180,3 +180,19 @@ def test_an_activations_noise_is_what_rounding_it_alone_gives(seed, tmp_path):
     graph.graph.sort()
     pairs = zip(*(run_onnx(m, samples).values() for m in (model, ir.to_proto(graph))), strict=True)
     assert worst.noise == pytest.approx(sum(10 ** (-sqnr(*pair) / 10) for pair in pairs), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "row", ["ascend", {"backend": "ort", "quantization": {"precision": "fp16"}}]
+)
+def test_tensors_between_two_float16_nodes_are_followed(row, workspace):
+    model = parse(
+        """(float[1,4,8,8] x) => (float[1,4,8,8] y) {
+            a = Conv (x, w) b = Pow (a, two) c = Sqrt (b) y = Conv (c, w) }""",
+        w=(4, 4, 1, 1),
+        two=np.float32(2),
+    )
+    (result,) = npucore.diagnose(workspace.use(model).config(row), workspace.out).results
+    assert result.status == "ok", result.error
+    assert len(result.depth) == 3
+    assert result.divergence is None

@@ -55,6 +55,7 @@ BRANCHES = {
     "Conv_depthwise": "Conv <group = 4, strides = [2,2]> (x, depthwise, bias)",
     "Conv_grouped": "Conv <group = 2> (x, grouped, bias)",
     "Conv_dilated": "Conv <dilations = [2,2]> (x, kernel)",
+    "Conv_one_row": "Conv <dilations = [14], pads = [14,14]> (line, taps)",
     "ConvTranspose": "ConvTranspose <strides = [2,2]> (x, kernel, bias)",
     "ConvTranspose_depthwise": "ConvTranspose <group = 4, strides = [2,2]> (x, depthwise)",
     "Gemm": "Gemm <transB = 1> (rows, matrix, row)",
@@ -112,6 +113,7 @@ def sweep_model(names, span, neighbour="alone"):
     lines = [
         "[input_abs] magnitude = Abs (x) [input_p] p = Add (magnitude, margin)",
         "[input_bounded] bounded = Mul (x, shrink) [input_rows] rows = Reshape (x, flat)",
+        "[input_line] line = Reshape (x, one_row)",
         "[input_falling] falling = Neg (magnitude) [input_test] is_greater = Greater (x, middle)",
     ]
     for name in names:
@@ -129,6 +131,7 @@ def sweep_model(names, span, neighbour="alone"):
         "one": 1, "last": [-1], "second": [1], "sides": [2, 3], "flat": [-1, 8], "picks": [3, 0],
         "pads": [0, 0, 1, 1, 0, 0, 1, 1], "repeats": [1, 2, 1, 1], "doubled": [2, 4, 8, 8],
         "places": random.random((1, 4, 8, 8)).argsort(), "paths": [[0, 2], [0, 1]], "origin": [[0]],
+        "one_row": [1, 4, 64],
     }  # fmt: skip
     return parse(
         f"(float[1,4,8,8] x, float[1,4,8,8] other) => ({outputs}) {{ {' '.join(lines)} }}",
@@ -136,6 +139,7 @@ def sweep_model(names, span, neighbour="alone"):
         kernel=(4, 4, 3, 3),
         depthwise=(4, 1, 3, 3),
         grouped=(4, 2, 3, 3),
+        taps=(4, 4, 3),
         matrix=(8, 8),
         bias=(4,),
         row=(8,),

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
-from npucore.analysis.tuning.raising import at_least, raised, usable_precisions
+from npucore.analysis.tuning.mixing import Mixer
+from npucore.analysis.tuning.raising import raised, usable_precisions
 from npucore.analysis.tuning.trials import OutOfTimeError, TrialRunner
 from npucore.config.rows.failures import RowError
-from npucore.contracts.errors import counted
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import ALGORITHMS, Recipe
 from npucore.contracts.records import updated
@@ -16,7 +16,7 @@ from npucore.contracts.tuning import Trial, TrialKind, TunedRow
 
 # Recipes that cost at most this many times the cheapest are chosen by their accuracy.
 _AS_CHEAP = 1.05
-_MOST_FALLBACKS = 3
+_MOST_FALLBACKS = 2
 
 
 class Search:
@@ -26,6 +26,7 @@ class Search:
         self._runner = runner
         self._rules = runner.row.rules
         self._trials: dict[str, Trial] = {}
+        self._errors: dict[str, RowError] = {}
         self._out_of_time = False
 
     def run(self) -> TunedRow:
@@ -54,16 +55,25 @@ class Search:
 
     def _most_accurate_that_runs(self) -> tuple[Trial, ComparedRow]:
         """Return it with its results on the backend, or raise the most accurate one's error."""
-        errors = []
-        for trial in sorted(self._trials.values(), key=_accuracy, reverse=True)[:_MOST_FALLBACKS]:
-            try:
-                return trial, self._runner.confirm(trial)
-            except RowError as error:
-                if error.is_unavailable:
-                    raise
-                self._reject(trial, f"the backend fails: {error}")
-                errors.append(error)
-        raise errors[0]
+        best = sorted(self._trials.values(), key=_accuracy, reverse=True)[:_MOST_FALLBACKS]
+        for trial in best:
+            row = self._on_backend(trial)
+            if row is not None:
+                return trial, row
+        raise self._errors[best[0].title]
+
+    def _on_backend(self, trial: Trial) -> ComparedRow | None:
+        """Return the trial's results, or reject it and return None if the backend fails."""
+        if trial.title in self._errors:
+            return None
+        try:
+            return self._runner.confirm(trial)
+        except RowError as error:
+            if error.is_unavailable:
+                raise
+            self._errors[trial.title] = error
+            self._reject(trial, f"the backend fails: {error}")
+            return None
 
     def _rounds(self) -> Iterator[list[Trial]]:
         """Yield rounds lazily, so that one is tried only if the backend rejected the last."""
@@ -113,36 +123,24 @@ class Search:
                 break  # Float32 is never cheaper than a float16 that passes.
         if passing is None or self._saves_little(failing, passing):
             return uniform
-        return self._mixes(failing.recipe, passing.recipe.precision) + uniform
+        return self._mixes(failing, passing.recipe.precision) + uniform
 
     def _saves_little(self, failing: Trial, passing: Trial) -> bool:
         """Return True if no mix of the two could be clearly cheaper than the one that passes."""
         cheaper, dearer = _costs([self._priced(failing), self._priced(passing)])
         return dearer <= _AS_CHEAP * cheaper
 
-    def _mixes(self, base: Recipe, finer: Precision) -> list[Trial]:
-        """Return the smallest mix that passes, and a larger one in case the backend needs it."""
-        finer = at_least(finer, base.precision, self._rules)
-        groups = self._runner.promotions(base, finer)
-
-        def mix(count: int) -> Trial:
-            nodes = dict.fromkeys(node for group in groups[:count] for node in group)
-            present = {node: base.overrides.get(node, finer) for node in nodes}
-            promoted = {node: at_least(present[node], finer, self._rules) for node in nodes}
-            recipe = base.model_copy(update={"overrides": base.overrides | promoted})
-            title = f"{base.precision}, {counted(len(nodes), 'node')} in {finer}"
-            return self._try(title, "mix", recipe)
-
-        failing, passing = 0, len(groups)
-        while passing - failing > max(1, self._runner.effort.resolution * len(groups)):
-            # Most of the noise is in the first few groups, so the middle is a geometric one.
-            middle = min(max(round(math.sqrt((failing + 1) * passing)), failing + 1), passing - 1)
-            if mix(middle).passed:
-                passing = middle
-            else:
-                failing = middle
-        counts = {passing, min(math.ceil(1.5 * passing), len(groups))}
-        return [mix(count) for count in sorted(counts) if count]
+    def _mixes(self, base: Trial, finer: Precision) -> list[Trial]:
+        mixes = Mixer(self._runner, self._try, base, finer, base.recipe.precision).mixes()
+        algorithms = base.recipe.algorithms
+        is_rotated = "rotation" in algorithms and base.recipe.precision.activation_bits == 8
+        if mixes or not (is_rotated and self._runner.has_layer_norms):
+            return mixes
+        # Rotated weights round worse, and no number of bits in the activations makes up for that.
+        others = tuple(name for name in algorithms if name != "rotation")
+        recipe = base.recipe.model_copy(update={"algorithms": others})
+        unrotated = self._try(f"{recipe.precision} unrotated", "free", recipe)
+        return Mixer(self._runner, self._try, unrotated, finer, unrotated.title).mixes()
 
     def _try(self, title: str, kind: TrialKind, recipe: Recipe) -> Trial:
         if title not in self._trials:
@@ -175,12 +173,8 @@ class Search:
         if not self._runner.passes_as_compared(trial):
             self._reject(trial, "it misses a gate on the samples that compare uses")
             return None
-        try:
-            row = self._runner.confirm(trial)
-        except RowError as error:
-            if error.is_unavailable:
-                raise
-            self._reject(trial, f"the backend fails: {error}")
+        row = self._on_backend(trial)
+        if row is None:
             return None
         missed = [gate.describe_miss() for gate in row.gates if not gate.passed]
         if missed and not self._runner.is_unlucky(trial, row):

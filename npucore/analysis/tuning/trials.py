@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_analysis
 from npucore.analysis.tuning.effort import TuningData
-from npucore.analysis.tuning.promotions import bit_operations, promotion_order
+from npucore.analysis.tuning.promotions import Promotion, bit_operations, promotion_order
 from npucore.building.builder import Builder
 from npucore.building.compile import estimate_latency
 from npucore.building.converted import Converted
@@ -123,10 +123,23 @@ class TrialRunner:
         estimate = sum_of_parts(estimates) if self._converted.is_split else estimates[0]
         return updated(trial, estimate=estimate)
 
-    def promotions(self, recipe: Recipe, finer: Precision) -> list[list[str]]:
+    @property
+    def wanted_sqnr_db(self) -> float | None:
+        """Return the SQNR with which a trial passes, or None unless that is the only gate."""
+        gates = self._gates.model_dump(exclude_defaults=True, exclude={LATENCY_GATE})
+        if gates.keys() != {"min_sqnr_db"}:
+            return None
+        return float(gates["min_sqnr_db"]) + self.effort.margin_db
+
+    @property
+    def has_layer_norms(self) -> bool:
+        """Return True if the model has the nodes around which outliers are rotated."""
+        return "LayerNormalization" in self._converted.whole.nodes.values()
+
+    def promotions(self, recipe: Recipe, finer: Precision) -> list[Promotion]:
         """Return groups of nodes to raise to `finer`, the most rewarding first."""
 
-        def rank(row: ResolvedRow, scratch: Path) -> list[list[str]]:
+        def rank(row: ResolvedRow, scratch: Path) -> list[Promotion]:
             converted, search = self._converted, self._data.search
             quantized = quantize_for_analysis(row, converted, self._project.calibration(), scratch)
             chosen = spread(len(search), self.effort.attribution_samples)
@@ -137,7 +150,7 @@ class TrialRunner:
             return promotion_order(noise, recipe.precision, finer, on_target)
 
         title = "ranking the layers"
-        return self._cached(list[list[str]], rank, recipe, title, key=finer, may_skip=True)
+        return self._cached(list[Promotion], rank, recipe, title, key=finer, may_skip=True)
 
     def confirm(self, trial: Trial) -> ComparedRow:
         """Return the recipe's results on the real backend, on samples that the search never saw."""

@@ -1,4 +1,4 @@
-"""These rewrites take dilation, groups and transposition out of convolutions."""
+"""These rewrites take wide pads, dilation, groups and transposition out of convolutions."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,25 @@ from npucore.graph.rewrites.windows import windows_of
 from npucore.graph.tape import Tape
 
 _MOST_GROUPS = 16
+_WIDE_PAD = 8
+
+
+def padded_ahead(tape: Tape, node: ir.Node) -> Results:
+    """Return a Conv with wide pads as one without, behind zeros that are joined to its input.
+
+    A compiler would fold a Pad node back into the Conv.
+    """
+    x, windows = first(node), windows_of(node, shape_of(node.inputs[1])[2:])
+    if max(*windows.before, *windows.after) < _WIDE_PAD:
+        return None
+    for axis, ends in enumerate(zip(windows.before, windows.after, strict=True), start=2):
+        shape = shape_of(x)
+        before, after = (np.zeros((*shape[:axis], end, *shape[axis + 1 :])) for end in ends)
+        parts = [tape.like(x, before) if before.size else None, x]
+        parts.append(tape.like(x, after) if after.size else None)
+        x = joined(tape, [part for part in parts if part is not None], axis)
+    kept = {n: a for n, a in node.attributes.items() if n not in {"auto_pad", "pads"}}
+    return tape("Conv", x, *node.inputs[1:], **kept)
 
 
 def undilated(tape: Tape, node: ir.Node) -> Results:

@@ -95,6 +95,7 @@ _STANDARD: list[tuple[str, Rewrite]] = [
     ("GlobalLpPool LpPool", pools.lp_pool),
     ("MaxPool", pools.max_pool),
     ("GlobalAveragePool GlobalMaxPool", pools.global_pool),
+    ("Conv", convolutions.padded_ahead),
     ("Conv ConvTranspose", convolutions.undilated),
     ("Conv ConvTranspose", convolutions.group_by_group),
     ("ConvTranspose", convolutions.transposed_as_plain),

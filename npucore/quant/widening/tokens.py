@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 
 from npucore.graph.editing import is_op
-from npucore.quant.operands import ROW_NORMS
+from npucore.quant.operands import ROW_NORMS, table_size
 from npucore.quant.ranges import Ranges
 from npucore.quant.state import ModelState
 from npucore.quant.widening.needs import Need, with_readers, with_sources
@@ -32,4 +32,6 @@ def token_needs(state: ModelState, ranges: Ranges) -> Iterator[Need]:
             is_first = not any(is_op(earlier, "Gelu", "MatMul", *ROW_NORMS) for earlier in ahead)
             passes = {*movers, "Add", "Concat", "Gemm"} if is_first else movers
             nodes = with_sources([writer], passes) + with_readers(writer, movers)
+            # A table of embeddings would double in size, and may be most of the model.
+            nodes = [member for member in nodes if not table_size(member)]
             yield Need(node, nodes, "These norms read tokens of very different sizes")

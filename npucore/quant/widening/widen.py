@@ -25,7 +25,10 @@ def widen_fragile_nodes(state: ModelState, ranges: Ranges) -> list[str]:
     # A target with only integer layers has float16 between them, which joins any ranges.
     finders = _FINDERS if state.rules.integer_layers is None else (steep_needs,)
     for need in [need for find in finders for need in find(state, ranges)]:
-        outcome = None if need.cause.name in state.recipe.overrides else _meet(state, need)
+        asked = state.recipe.overrides.get(str(need.cause.name))
+        # An override that gives the node more bits is no reason to take them from its neighbours.
+        is_declined = asked is not None and (asked in _WIDER or need.in_float)
+        outcome = None if is_declined else _meet(state, need)
         if outcome:
             causes[f"{need.reason}, {outcome}"][need.cause.name] = None
     return [f"{sentence}: {listed(names)}." for sentence, names in causes.items()]

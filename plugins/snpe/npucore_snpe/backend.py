@@ -6,7 +6,7 @@ import npucore_qualcomm as qualcomm
 from npucore.sdk import Compiler, Inspection, UnavailableError, hookimpl
 from npucore_qualcomm import NodeCheck, QualcommBackend, QualcommRow, Sdk, runtime_of, soc_of
 from npucore_snpe.net_run import SnpeNetRun
-from npucore_snpe.operators import check_with_table
+from npucore_snpe.operators import check_for_dlc_writer, check_with_table
 from npucore_snpe.sdk_compiler import CONVERTER, SdkCompiler, needs_snpe_1
 
 
@@ -36,8 +36,9 @@ class SnpeBackend(QualcommBackend):
 
     def node_checks(self, row: QualcommRow) -> list[NodeCheck]:
         checks = super().node_checks(row)
-        is_asked_of_htp = checks and self.uses_wheel(row)
-        return checks if is_asked_of_htp else [check_with_table, *checks]
+        if not self.uses_wheel(row):
+            return [check_with_table, *checks]
+        return [*(checks or [check_with_table]), check_for_dlc_writer]
 
     @hookimpl
     def npucore_compiler(self, row: QualcommRow) -> Compiler:

@@ -40,6 +40,14 @@ _LIMITS: dict[str, dict[str, object]] = {
 }
 
 
+def check_for_dlc_writer(quantized: Quantized, row: QualcommRow) -> Iterator[Verdict]:
+    """Yield a refusal for each node that HTP takes, but that crashes the wheel's DLC writer."""
+    for name, op_type in quantized.source.nodes.items():
+        if op_type in {"GRU", "LSTM"}:
+            reason, remedy = "It crashes the wheel's DLC writer.", "Use the SDK."
+            yield Verdict.refusal(name, op_type, source="npucore", reason=reason, remedy=remedy)
+
+
 def check_with_table(quantized: Quantized, row: QualcommRow) -> Iterator[Verdict]:
     """Yield a verdict on each node whose operator the table lists."""
     from npucore.sdk import load_model  # ONNX is slow to import.

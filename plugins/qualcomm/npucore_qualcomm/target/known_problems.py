@@ -12,6 +12,7 @@ from npucore.sdk import Plan, Precision, Verdict
 from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of
 
 _REPLACE = "Replace it in the model."
+_LONGEST_REACH = 26
 _ALWAYS_WRONG = {
     "Softplus": "HTP's Softplus is off by up to 1%.",
     "ReduceL2": "HTP sums its squares in float16, which overflows for a norm above 255.",
@@ -72,6 +73,8 @@ def _arithmetic_fault(node: ir.Node, precision: Precision) -> str | None:
     if not precision.is_integer:
         if node.op_type == "Pad" and node.attributes.get_string("mode") == "edge":
             return "In float16, HTP fills an edge Pad of the last axis with garbage."
+        if node.op_type == "Conv" and _pads_one_row_widely(node):
+            return "In float16, HTP's Conv along one row is wrong with pads of 14 or more."
         producer = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
         if node.op_type == "Exp" and (producer is None or producer.op_type != "Max"):
             return "In float16, HTP's Exp gives huge values for an input below -90."
@@ -82,6 +85,19 @@ def _arithmetic_fault(node: ir.Node, precision: Precision) -> str | None:
     if exponent is not None and exponent.size == 1 and exponent.numpy().item() in {3, 5, 7}:
         return "In integers, HTP's odd powers are wrong if the input is never positive."
     return (_ALWAYS_WRONG | _WRONG_IN_INTEGERS).get(node.op_type)
+
+
+def _pads_one_row_widely(conv: ir.Node) -> bool:
+    """Return True for a Conv that keeps a single row's length, with a long reach."""
+    shapes = [value.shape if value else None for value in (*conv.inputs[:2], conv.outputs[0])]
+    known = [shape.numpy() for shape in shapes if shape is not None and shape.is_static()]
+    if len(known) < 3:
+        return False
+    source, weight, result = known
+    is_depthwise = weight[1] == 1 and source[1] > 1
+    is_one_row = set(source[2:-1]) | set(weight[2:-1]) <= {1}
+    reach = (weight[-1] - 1) * (conv.attributes.get_ints("dilations") or [1])[-1]
+    return is_one_row and not is_depthwise and source[-1] == result[-1] and reach > _LONGEST_REACH
 
 
 def _depends_on_inputs(graph: ir.Graph) -> bool:
