@@ -8,16 +8,22 @@ FRAMEWORKS := $(VENV)-frameworks
 # Tests start hundreds of interpreters, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-frameworks frameworks lint
+.PHONY: demo test test-slow test-native native-tools test-frameworks frameworks lint
 
 demo: $(READY)
 	$(BIN)/npucore demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 -m "not slow and not hardware and not frameworks"
+	$(BIN)/pytest -n 2 -m "not slow and not hardware and not frameworks and not native"
 
 test-slow: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+test-native: native-tools
+	$(BIN)/pytest -n 2 --dist worksteal -m native tests/native
+
+native-tools: $(READY)
+	scripts/native_tools.sh $(BIN)/python $(VENV)-native
 
 test-frameworks: frameworks
 	$(FRAMEWORKS)/bin/pytest -n 2 --dist loadfile -m frameworks \

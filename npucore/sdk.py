@@ -58,11 +58,15 @@ if TYPE_CHECKING:
     from npucore.contracts.sessions import time_runs as time_runs
     from npucore.contracts.settings import ConfigPath as ConfigPath
     from npucore.contracts.settings import Settings as Settings
+    from npucore.contracts.shipping import Exported as Exported
+    from npucore.contracts.shipping import Port as Port
+    from npucore.contracts.shipping import Provider as Provider
     from npucore.contracts.stages import Adopter as Adopter
     from npucore.contracts.stages import Calibration as Calibration
     from npucore.contracts.stages import Compiler as Compiler
     from npucore.contracts.stages import Converter as Converter
     from npucore.contracts.stages import CostEstimator as CostEstimator
+    from npucore.contracts.stages import Exporter as Exporter
     from npucore.contracts.stages import Profiler as Profiler
     from npucore.contracts.stages import Quantizer as Quantizer
     from npucore.contracts.stages import Runtime as Runtime
@@ -73,9 +77,11 @@ if TYPE_CHECKING:
     from npucore.contracts.tensors import TensorSpec as TensorSpec
     from npucore.discovery.hooks import hookimpl as hookimpl
     from npucore.graph.editing import Editor as Editor
+    from npucore.graph.files import copy_onnx as copy_onnx
     from npucore.graph.files import load_model as load_model
     from npucore.graph.files import save_model as save_model
     from npucore.graph.old_opsets import lower_opset as lower_opset
+    from npucore.graph.passes.quantized_io import expose_integers as expose_integers
     from npucore.graph.rewrites.basics import Rewrite as Rewrite
     from npucore.graph.rewrites.table import REWRITES as REWRITES
     from npucore.graph.sessions import OnnxSession as OnnxSession

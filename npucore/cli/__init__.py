@@ -5,12 +5,13 @@ import gc
 import signal
 import sys
 
-from npucore.cli.bundle import bench, run
+from npucore.cli.bundle import bench, export, run
 from npucore.cli.commands import app
 from npucore.cli.plugin import plugin_app
 
 app.command()(run)
 app.command()(bench)
+app.command()(export)
 app.add_typer(plugin_app, name="plugin")
 
 

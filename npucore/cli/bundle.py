@@ -1,5 +1,6 @@
 """This module defines the commands that take a bundle."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 import npucore
 from npucore.cli.outcome import Done, reporting
+from npucore.contracts.errors import InputError
 
 _Bundle = Annotated[
     Path,
@@ -72,3 +74,37 @@ def bench(
     source = {"path": data, "layout": layout, "raw_dtype": raw_dtype} if data else None
     choices = _choices(target, option, execute_on, timeout)
     return Done(npucore.bench(bundle, source, runs=runs, warmup=warmup, **choices, progress=True))
+
+
+def _height_and_width(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    sides = re.fullmatch(r"\s*([0-9]{1,9})\s*[xX,]\s*([0-9]{1,9})\s*", text)
+    if sides is None:
+        raise InputError(f'--frame-size: "{text}" is not a height and a width, such as 480x640.')
+    return int(sides[1]), int(sides[2])
+
+
+@reporting
+def export(
+    bundle: _Bundle,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    frame_size: Annotated[
+        str | None, typer.Option(metavar="HEIGHTxWIDTH", help="The size of the app's frames.")
+    ] = None,
+    cpu_fallback: Annotated[
+        bool, typer.Option("--cpu-fallback", help="Add a copy of the model for the CPU.")
+    ] = False,
+    target: _Target = None,
+    option: _Options = None,
+) -> Done:
+    """Write what an application ships, and the sources of a runtime for C and Java."""
+    result = npucore.export(
+        bundle,
+        out,
+        frame_size=_height_and_width(frame_size),
+        cpu_fallback=cpu_fallback,
+        target=target,
+        options=parse_options(option),
+    )
+    return Done(result, f"Ship {out / 'model'}. {out / 'README.md'} says how to call it.")

@@ -100,6 +100,11 @@ class Encoding(Record):
     axis: int | None = None
 
     @property
+    def dtype(self) -> str:
+        """Return the name of the integers' type, such as "uint8"."""
+        return f"{'' if self.signed else 'u'}int{self.bits}"
+
+    @property
     def limits(self) -> tuple[int, int]:
         """Return the least and the greatest integer."""
         lowest = -(1 << (self.bits - 1)) if self.signed else 0

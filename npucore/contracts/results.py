@@ -368,6 +368,27 @@ class RunResult(Document):
     warnings: tuple[str, ...]
 
 
+class ExportResult(Document):
+    """This is the result of `export`."""
+
+    folder: Path
+    backend: str
+    targets: tuple[str, ...]
+    inputs: tuple[TensorSpec, ...]
+    """What the application passes, ahead of the exported steps."""
+    outputs: tuple[TensorSpec, ...]
+    """What the application gets, behind the exported steps."""
+    steps: tuple[str, ...]
+    """The pipeline's steps that went along, whether fused or as graphs for the CPU."""
+    steps_left: dict[str, str]
+    """The steps that the application must do itself, each with the reason."""
+    vendor_runtime: str | None
+    """The vendor's runtime that must run the network, or None if npucore's does."""
+    model_bytes: int
+    """The size of the `model` folder."""
+    warnings: tuple[str, ...]
+
+
 class Benchmark(Document):
     """This is the result of `bench`.
 

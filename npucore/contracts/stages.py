@@ -21,6 +21,7 @@ from npucore.contracts.artifacts import (
 )
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.plan import LayerMoments, TensorStatistics
+from npucore.contracts.shipping import Exported
 from npucore.contracts.tensors import Sample, TensorSpec
 
 
@@ -116,6 +117,20 @@ class Adopter(Protocol):
 
         The runtime must then take `inputs` and give `outputs`, so store the map to the file's own
         tensors in `Compiled.details`. Raise `BackendError` if they cannot be matched.
+        """
+
+
+@runtime_checkable
+class Exporter(Protocol):
+    """An Exporter is a compiler that can also say how an application runs its bundles.
+
+    Without one, `export` copies the compiled files, and leaves them to the vendor's runtime.
+    """
+
+    def export(self, bundle: Bundle, folder: Path) -> Exported:
+        """Write what an application ships into the empty `folder`, and return a description.
+
+        A split model is exported part by part. Raise `BackendError` if there is nothing to ship.
         """
 
 

@@ -16,6 +16,10 @@ _EMBED_LIMIT = 256 << 20
 SMALL_BYTES = 1024
 """The size up to which a tensor stays in the model file, where ONNX's tools can read shapes."""
 
+# The newest that ONNX Runtime 1.24 loads, which is the oldest release that npucore allows.
+_NEWEST_IR_VERSION = 13
+NEWEST_OPSET = 25
+
 
 def read_onnx(path: Path) -> ir.Model:
     """Load a model. Large external weights stay on disk until they are used."""
@@ -66,6 +70,7 @@ def write_onnx(graph: ir.Model, path: Path, *, is_scratch: bool = False) -> list
 
     So do all weights of a scratch file, since that is several times faster.
     """
+    graph.ir_version = min(graph.ir_version, _NEWEST_IR_VERSION)
     weights = path.with_name(f"{path.name}.data")
     tensors = [value.const_value for value in graph.graph.initializers.values()]
     is_large = sum(tensor.nbytes for tensor in tensors if tensor is not None) > _EMBED_LIMIT
@@ -90,6 +95,21 @@ def save_model(graph: ir.Model, path: Path) -> Model:
         outputs=tuple(describe(value) for value in graph.graph.outputs),
         nodes={str(node.name): node.op_type for node in graph.graph},
     )
+
+
+def copy_onnx(source: Path, destination: Path) -> None:
+    """Write a copy of an ONNX file and its weights that the oldest allowed ONNX Runtime loads.
+
+    A file that another tool wrote has that tool's IR version, and may import opsets that it does
+    not use. `source` and `destination` may be the same file, unless it has external weights.
+    """
+    from onnx_ir.passes.common import RemoveUnusedOpsetsPass
+
+    model = read_onnx(source)
+    RemoveUnusedOpsetsPass()(model)
+    if all(node.domain for node in model.graph.all_nodes()):
+        model.opset_imports[""] = min(model.opset_imports[""], NEWEST_OPSET)
+    write_onnx(model, destination)
 
 
 def weight_files(path: Path) -> list[str]:

@@ -12,9 +12,17 @@ from npucore.contracts.errors import InputError, counted, listed
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.graph.editing import Editor, static_shape
 from npucore.graph.edits import Edits, apply_edits, computed_sizes
-from npucore.graph.files import describe, read_onnx, save_model, true_inputs, write_onnx
+from npucore.graph.files import (
+    NEWEST_OPSET,
+    describe,
+    read_onnx,
+    save_model,
+    true_inputs,
+    write_onnx,
+)
 from npucore.graph.folding import fold_constants
 from npucore.graph.node_names import repair_node_names
+from npucore.graph.old_opsets import lower_opset
 from npucore.graph.opsets import at_opset
 from npucore.graph.output_kinds import output_kinds
 from npucore.graph.passes.affine import fold_affine_nodes
@@ -81,6 +89,7 @@ def normalise(
         # Each expansion was checked alone. Over many integer layers, single steps would add up.
         expected = _run_original(source, write_onnx(editor.model, folder / "model.onnx")[0], sample)
     editor = _simplified(editor, edits.has_encodings)
+    notes += _lower_new_opset(editor.model)
     _run_extensions(editor, passes)
     Sequential(
         common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), common.NameFixPass()
@@ -180,6 +189,18 @@ def _simplified(editor: Editor, keeps_weights: bool) -> Editor:
     fold_pads(editor)
     standardise_gemms(editor)
     return editor
+
+
+def _lower_new_opset(model: ir.Model) -> list[str]:
+    """Bring the model down to an opset that every allowed ONNX Runtime has, and return notes."""
+    opset = model.opset_imports[""]
+    if opset <= NEWEST_OPSET:
+        return []
+    obstacles = lower_opset(model.clone(), NEWEST_OPSET)
+    if obstacles:
+        return [f"{listed(obstacles)} need opset {opset}, so an app needs a recent ONNX Runtime."]
+    lower_opset(model, NEWEST_OPSET)
+    return []
 
 
 def _run_extensions(editor: Editor, passes: Sequence[Callable[[ir.Model], object]]) -> None:

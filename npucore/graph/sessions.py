@@ -11,6 +11,13 @@ from npucore.contracts.tensors import Sample
 
 ON_THIS_CPU = Execution(executed_on="host", processor="cpu", description="ONNX Runtime")
 
+SESSION_CONFIG = {
+    # Without VNNI, x86 sums pairs of int8 products in 16 bits, which saturate.
+    "session.x64quantprecision": "1",
+    # This one would round the weights of a layer that was left in float between integer ones.
+    "optimization.disable_specified_optimizers": "WeightBiasQuantization",
+}
+
 
 def onnxruntime_version() -> str:
     """Return the installed version of ONNX Runtime, without importing it."""
@@ -26,12 +33,8 @@ def session_options() -> Any:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    # Without VNNI, x86 sums pairs of int8 products in 16 bits, which saturate.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    # This one would round the weights of a layer that was left in float between integer ones.
-    options.add_session_config_entry(
-        "optimization.disable_specified_optimizers", "WeightBiasQuantization"
-    )
+    for key, value in SESSION_CONFIG.items():
+        options.add_session_config_entry(key, value)
     return options
 
 

@@ -102,4 +102,4 @@ class _Writer:
 
 
 def _integer_type(encoding: Encoding) -> ir.DataType:
-    return ir.DataType[f"{'' if encoding.signed else 'U'}INT{encoding.bits}"]
+    return ir.DataType[encoding.dtype.upper()]

@@ -167,6 +167,22 @@ class Terminal:
             self._labelled("warning", warning, "yellow")
 
     @_view.register
+    def _export(self, result: results.ExportResult) -> None:
+        targets = f" for {listed(result.targets)}" if result.targets else ""
+        self._labelled("Model", f"{result.backend}{targets}, {facts.size(result.model_bytes)}")
+        for kind, specs in (("input", result.inputs), ("output", result.outputs)):
+            for spec in specs:
+                self._labelled(kind, f"{spec.name}  {spec}")
+        if result.steps:
+            self._labelled("Steps that go along", ", ".join(result.steps))
+        for step, reason in result.steps_left.items():
+            self._labelled(f"The app must do {step}", reason, "yellow")
+        if result.vendor_runtime:
+            self._labelled("The network", f"{result.vendor_runtime} must run it.", "yellow")
+        for warning in result.warnings:
+            self._labelled("warning", warning, "yellow")
+
+    @_view.register
     def _benchmark(self, result: results.Benchmark) -> None:
         self._labelled("Model", str(result.bundle))
         self._labelled(f"On {result.executed_on.replace('_', ' ')}", result.executor)

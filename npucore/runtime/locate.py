@@ -36,7 +36,7 @@ class Locator:
         """
         if path.is_file():
             return self._wrap_vendor_file(path)
-        if (path / INDEX).is_file() and not (path / MANIFEST).exists():
+        if _is_index(path):
             path = self._pick_from_index(path)
         bundle = read_bundle(path)
         manifest = bundle.manifest
@@ -50,6 +50,13 @@ class Locator:
         self._require_fits_target(row, path)
         return Deployment(row, bundle)
 
+    def find_all(self, path: Path) -> list[Deployment]:
+        """Return every bundle of an index, or else the one that `find` gives."""
+        if self.target or not _is_index(path):
+            return [self.find(path)]
+        _, by_target = _read_index(path)
+        return [self.find(folder) for folder in by_target.values()]
+
     def _wrap_vendor_file(self, path: Path) -> Deployment:
         from npucore.runtime.precompiled import VendorFile  # It needs workers and the cache.
 
@@ -60,13 +67,9 @@ class Locator:
         return Deployment(row, file.bundle_for(row))
 
     def _pick_from_index(self, folder: Path) -> Path:
-        entries = Index.read(folder / INDEX).bundles
-        by_target = {entry.target: folder / Path(entry.bundle).name for entry in entries}
-        if len({entry.backend for entry in entries}) != 1 or len(by_target) < len(entries):
-            choices = listed(entry.bundle for entry in entries) or "none"
-            raise InputError(f"{folder}: a target cannot choose among {choices}. Name one of them.")
-        plugins = _plugins(entries[0].backend, {}, folder)
-        stored = Manifest.read(by_target[entries[0].target] / MANIFEST).options
+        backend, by_target = _read_index(folder)
+        plugins = _plugins(backend, {}, folder)
+        stored = Manifest.read(next(iter(by_target.values())) / MANIFEST).options
         options = plugins.parse_options({**stored, **(self.options or {})}, self.base)
         return by_target[self._pick(plugins, list(by_target), options)]
 
@@ -110,6 +113,20 @@ class Locator:
             base=self.base,
         )
         return replace(row, timeout=self.timeout or row.timeout)
+
+
+def _is_index(path: Path) -> bool:
+    return (path / INDEX).is_file() and not (path / MANIFEST).exists()
+
+
+def _read_index(folder: Path) -> tuple[str, dict[str, Path]]:
+    """Return the backend of the index's bundles, and the folder of each by its target."""
+    entries = Index.read(folder / INDEX).bundles
+    by_target = {entry.target: folder / Path(entry.bundle).name for entry in entries}
+    if len({entry.backend for entry in entries}) != 1 or len(by_target) < len(entries):
+        choices = listed(entry.bundle for entry in entries) or "none"
+        raise InputError(f"{folder}: a target cannot choose among {choices}. Name one of them.")
+    return entries[0].backend, by_target
 
 
 def _plugins(backend: str, extensions: Mapping[str, Any], path: Path) -> Plugins:

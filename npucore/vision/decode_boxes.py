@@ -24,6 +24,9 @@ class DecodeBoxes(BoxFormat):
 
 @cache
 def _decoder(step: BoxFormat, specs: tuple[TensorSpec, ...], size: Size) -> Any:
-    from npucore.vision.onnx_steps import postprocess_model  # ONNX is slow to import.
+    import onnx_ir as ir  # ONNX is slow to import.
 
-    return cpu_session(postprocess_model({"decode_boxes": step}, specs, size), threads=1)
+    from npucore.vision.onnx_steps import postprocess_model
+
+    model = postprocess_model({"decode_boxes": step}, specs, size)
+    return cpu_session(ir.to_proto(model).SerializeToString(), threads=1)

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from npucore.contracts.errors import InputError
-from npucore.contracts.operators import Fusion, Operator, Step
+from npucore.contracts.operators import Fusion, Operator, Preprocess, Step
 from npucore.contracts.tensors import Sample, TensorSpec
-from npucore.vision import postprocess, preprocess
+from npucore.vision import preprocess
 from npucore.vision.boxes import DETECTION_NAMES
 from npucore.vision.images import image_shape
-from npucore.vision.pipeline import OPERATORS, Pipeline, kind_of
+from npucore.vision.pipeline import Pipeline, is_built_in, kind_of
 
 _RESULTS = {
     "softmax": ("probabilities",),
@@ -17,6 +17,11 @@ _RESULTS = {
     "decode_boxes": ("boxes", "scores"),
     "nms": DETECTION_NAMES,
 }
+
+
+def has_onnx_form(label: str, step: Operator) -> bool:
+    """Return True if the step can be written as ONNX nodes."""
+    return is_built_in(label, step) and (isinstance(step, Preprocess) or kind_of(label) in _RESULTS)
 
 
 def obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | None:
@@ -29,8 +34,7 @@ def obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | None:
     steps: dict[str, Operator] = {**pipeline.preprocess, **pipeline.postprocess}
     for label in filter(fused.__contains__, steps):
         step = steps[label]
-        is_built_in = type(step) is OPERATORS.get(kind_of(label))
-        if not is_built_in or isinstance(step, postprocess.CropRois):
+        if not has_onnx_form(label, step):
             return f"{label} runs only on the host."
         if isinstance(step, preprocess.Resampling) and step.matches == "pillow":
             return f"{label} cannot be fused while it matches Pillow. Set its matches: opencv."
@@ -76,10 +80,15 @@ def fusion_of(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Fusion:
     return Fusion(before=ahead, after=behind, frame=frame, network_input=inputs[0])
 
 
+def names_of_results(label: str) -> tuple[str, ...]:
+    """Return the output names of a postprocess step that has a form in ONNX."""
+    return _RESULTS[kind_of(label)]
+
+
 def result_names(pipeline: Pipeline) -> tuple[str, ...]:
     """Return the output names of the last fused postprocess step, if there is one."""
-    fused = [kind_of(label) for label in pipeline.postprocess if label in pipeline.fused]
-    return _RESULTS[fused[-1]] if fused else ()
+    fused = [label for label in pipeline.postprocess if label in pipeline.fused]
+    return names_of_results(fused[-1]) if fused else ()
 
 
 def with_result_names(outputs: Sample, pipeline: Pipeline) -> Sample:

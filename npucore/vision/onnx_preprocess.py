@@ -6,11 +6,12 @@ import onnx_ir as ir
 from npucore.contracts.operators import Preprocess, Size
 from npucore.graph.tape import Tape
 from npucore.vision import preprocess
+from npucore.vision.onnx_resize import LIKE_OPENCV, Resizer
 
-_LIKE_OPENCV = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
-
-def add_step(tape: Tape, step: Preprocess, x: ir.Value, size: Size, *, is_uint8: bool) -> ir.Value:
+def add_step(
+    tape: Tape, step: Preprocess, x: ir.Value, size: Size, resize: Resizer, *, is_uint8: bool
+) -> ir.Value:
     """Return the step's result. `is_uint8` says that the host would round to uint8 here."""
     match step:
         case preprocess.Nv12():
@@ -18,11 +19,11 @@ def add_step(tape: Tape, step: Preprocess, x: ir.Value, size: Size, *, is_uint8:
         case preprocess.ColorOrder(order="bgr"):
             return tape("Gather", x, [2, 1, 0], axis=1)
         case preprocess.Resize():
-            return _resize(tape, step, x, step.place(size).size, is_uint8)
+            return resize(tape, step, x, size, step.place(size).size, is_uint8)
         case preprocess.Letterbox():
             inner, pad = step.layout(size)
-            resized = _resize(tape, step, x, inner, is_uint8)
-            return add_step(tape, pad, resized, inner, is_uint8=is_uint8)
+            resized = resize(tape, step, x, size, inner, is_uint8)
+            return add_step(tape, pad, resized, inner, resize, is_uint8=is_uint8)
         case preprocess.CenterCrop():
             corner = step.corner(size)
             return tape("Slice", x, corner, np.add(corner, step.size), [2, 3])
@@ -39,19 +40,9 @@ def _from_yuv(tape: Tape, step: preprocess.Nv12, planes: ir.Value) -> ir.Value:
     height, width = step.size
     pairs = tape("Reshape", tape.slice(planes, 2, height), [1, height // 2, width // 2, 2])
     chroma = tape("Transpose", pairs, perm=[0, 3, 1, 2])
-    chroma = tape("Resize", chroma, None, [1.0, 1.0, 2.0, 2.0], mode="nearest", **_LIKE_OPENCV)
+    chroma = tape("Resize", chroma, None, [1.0, 1.0, 2.0, 2.0], mode="nearest", **LIKE_OPENCV)
     rows, black = preprocess.YUV_MATRICES[step.matrix]
     matrix = np.array(rows)[:, [0, 2, 1] if step.is_v_first else [0, 1, 2]] / 256
     yuv = tape("Concat", tape.slice(planes, 2, 0, height), chroma, axis=1)
     rgb = tape("Conv", yuv, matrix[:, :, None, None], 0.5 - matrix @ [black, 128, 128])
     return tape("Clip", tape("Floor", rgb), 0.0, 255.0)
-
-
-def _resize(
-    tape: Tape, step: preprocess.Resampling, x: ir.Value, size: Size, is_uint8: bool
-) -> ir.Value:
-    sizes = tape("Concat", tape.slice(tape("Shape", x), 0, 0, 2), size, axis=0)
-    if step.interpolation == "nearest":
-        return tape("Resize", x, None, None, sizes, mode="nearest", **_LIKE_OPENCV)
-    x = tape("Resize", x, None, None, sizes, mode=step.interpolation.removeprefix("bi"))
-    return tape("Clip", tape("Floor", tape("Add", x, 0.5)), 0.0, 255.0) if is_uint8 else x

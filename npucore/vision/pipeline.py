@@ -49,6 +49,11 @@ def kind_of(label: str) -> str:
     return label.partition("#")[0]
 
 
+def is_built_in(label: str, step: Operator) -> bool:
+    """Return False for an extension's step, even if it has the name of one of ours."""
+    return type(step) is OPERATORS.get(kind_of(label))
+
+
 @dataclass
 class Stopwatch:
     """A Stopwatch adds up each step's time and the size of its results, by label."""
@@ -138,9 +143,9 @@ class Pipeline:
         first = next(iter(self.preprocess.values()), None)
         return first if isinstance(first, Nv12) else None
 
-    def sizes(self) -> list[Size | None]:
+    def sizes(self, frame_size: Size | None = None) -> list[Size | None]:
         """Return the image size ahead of each step and after the last, or None where it varies."""
-        known = [self.tiling.size if self.tiling else None]
+        known = [self.tiling.size if self.tiling else frame_size]
         for label, step in self.preprocess.items():
             size = known[-1]
             if isinstance(step, Nv12):

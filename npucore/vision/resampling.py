@@ -7,6 +7,8 @@ from npucore.contracts.operators import Size
 from npucore.contracts.tensors import Array
 
 OPENCV_INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
+PILLOW_UNIT = 1 << 22  # Pillow weighs uint8 pixels in fixed point, with this many parts to 1.
+_ORDER_TRIALS = 64
 _CUBIC = -0.75  # OpenCV's; Pillow has -0.5.
 
 
@@ -23,7 +25,7 @@ def like_opencv(pixels: Array, size: Size, interpolation: str) -> Array:
     """Resize from a fixed number of neighbours, to within one level of OpenCV's result."""
     result = pixels
     for axis, length in enumerate(size):
-        indices, weights = _taps(pixels.shape[axis], length, interpolation)
+        indices, weights = opencv_taps(pixels.shape[axis], length, interpolation)
         shape = (-1, 1, 1) if axis == 0 else (-1, 1)
         taps = zip(indices, weights.astype(np.float32), strict=True)
         result = np.sum([result.take(i, axis) * w.reshape(shape) for i, w in taps], axis=0)
@@ -32,7 +34,41 @@ def like_opencv(pixels: Array, size: Size, interpolation: str) -> Array:
     return result
 
 
-def _taps(source: int, length: int, interpolation: str) -> tuple[Array, Array]:
+def pillow_taps(source: int, length: int, interpolation: str) -> tuple[Array, Array]:
+    """Return what `opencv_taps` does for Pillow, whose weights are whole parts of `PILLOW_UNIT`.
+
+    They are read from Pillow itself, by resizing a row for each source pixel in which only that
+    pixel is lit.
+    """
+    method = Image.Resampling[interpolation.upper()]
+    bands = []
+    for start in range(0, source, 256):
+        impulses = np.eye(min(256, source - start), source, start, np.int32) * PILLOW_UNIT
+        bands.append(np.asarray(Image.fromarray(impulses).resize((length, len(impulses)), method)))
+    matrix = np.concatenate(bands)
+    is_unused = matrix == 0
+    count = source - is_unused.sum(axis=0).min()
+    indices = np.argsort(is_unused, axis=0, kind="stable")[:count]
+    return indices, np.take_along_axis(matrix, indices, axis=0)
+
+
+def pillow_order(old: Size, new: Size, interpolation: str) -> tuple[int, int]:
+    """Return the axes in the order in which Pillow resizes them.
+
+    It rounds between its two passes, and their order depends on the sizes and on its version. So
+    this tries noise until the order shows.
+    """
+    random = np.random.default_rng(0)
+    for _ in range(_ORDER_TRIALS if min(new) < _ORDER_TRIALS else 1):
+        noise = random.integers(0, 256, (*old, 1), np.uint8)
+        narrowed = like_pillow(noise, (old[0], new[1]), interpolation)
+        width_first = like_pillow(narrowed, new, interpolation)
+        if not np.array_equal(width_first, like_pillow(noise, new, interpolation)):
+            return 0, 1
+    return 1, 0
+
+
+def opencv_taps(source: int, length: int, interpolation: str) -> tuple[Array, Array]:
     """Return the source indices and their weights, each as [neighbour, output position]."""
     if interpolation == "nearest":
         nearest = (np.arange(length) * (1 / (length / source))).astype(int)

@@ -170,7 +170,7 @@ def test_nms_is_opencvs_and_the_same_fused(seed):
     assert Detections.unpack(host).scores.tolist() == sorted(kept)[::-1][: settings["max_boxes"]]
     spec = TensorSpec(name="x", dtype="float32", shape=(1, 6, 60))
     model = onnx_steps.postprocess_model(pipeline(postprocess=steps).postprocess, [spec], (64, 96))
-    for name, array in run_onnx(model, [{"x": rows.T[None]}]).items():
+    for name, array in run_onnx(ir.to_proto(model), [{"x": rows.T[None]}]).items():
         np.testing.assert_array_equal(array[0], host[name])
 
 

@@ -19,7 +19,8 @@ from npucore.contracts.bundle import MANIFEST, Bundle, Manifest
 from npucore.contracts.errors import BackendError
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.results import Inspection
-from npucore.contracts.stages import Adopter, Compiler, Converter, CostEstimator
+from npucore.contracts.shipping import Exported
+from npucore.contracts.stages import Adopter, Compiler, Converter, CostEstimator, Exporter
 from npucore.contracts.tensors import TensorSpec
 from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.runtime.sessions import CheckedSession, Deployment
@@ -77,6 +78,13 @@ class StageServer:
         if not isinstance(compiler, Adopter):
             raise BackendError(f"{self._row.backend} takes no precompiled file. Remove that key.")
         return compiler.adopt(file, inputs, outputs, folder)
+
+    def export(self, path: Path, folder: Path) -> Exported | None:
+        """Write what an application ships into `folder`, if the compiler knows what that is."""
+        compiler = self._compiler()
+        if not isinstance(compiler, Exporter):
+            return None
+        return compiler.export(Bundle(path, Manifest.read(path / MANIFEST)), folder)
 
     def open(self, path: Path) -> Execution:
         """Load the bundle, and return what runs it."""

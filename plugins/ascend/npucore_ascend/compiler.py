@@ -79,6 +79,24 @@ class AscendCompiler:
             raise sdk.BackendError(f"{file} has other inputs or outputs. Is it the same model?")
         return self._finish(CompiledDetails(), inputs, None, folder)
 
+    def export(self, bundle: sdk.Bundle, folder: Path) -> sdk.Exported:
+        """Copy the .om file. If atc has not run, copy what it needs instead."""
+        manifest = bundle.manifest
+        om = CompiledDetails.model_validate(manifest.compiled.details).om
+        for name in [om] if om else [DEPLOY, f"{DEPLOY}.data", AIPP, KEEP, SCRIPT]:
+            if name in manifest.files:
+                shutil.copy(bundle.path / name, folder / name)
+        warning = (
+            f"atc has not run. Run {SCRIPT} on a CANN machine, and ship the .om that it makes."
+        )
+        return sdk.Exported(
+            file=om or DEPLOY,
+            runs_with="Huawei's AscendCL",
+            inputs=tuple(map(sdk.Port.of, manifest.inputs)),
+            outputs=tuple(map(sdk.Port.of, manifest.outputs)),
+            warnings=() if om else (warning,),
+        )
+
     def estimate(self, quantized: sdk.Quantized) -> sdk.Latency | None:
         """Return the least time that the chip's peak arithmetic and memory bandwidth allow."""
         target, source = self._row.target, quantized.source

@@ -38,6 +38,7 @@ class OrtOptions(Settings):
     provider_options: dict[str, _Text] = {}
     processor: Processor | None = None
     threads: NonNegativeInt = 0
+    quantized_io: bool = False
 
     @property
     def unit(self) -> Processor:

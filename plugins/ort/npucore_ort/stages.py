@@ -41,6 +41,23 @@ class OrtStages:
             warnings=tuple(warnings),
         )
 
+    def export(self, bundle: sdk.Bundle, folder: Path) -> sdk.Exported:
+        import onnx_ir as ir  # ONNX is slow to import.
+
+        options, manifest = self._options, bundle.manifest
+        model = ir.load(bundle.path / str(manifest.model))
+        encodings = sdk.expose_integers(model) if options.quantized_io else {}
+        saved = sdk.save_model(model, folder / "model.onnx")
+        return sdk.Exported(
+            file=saved.path.name,
+            runs_with=sdk.Provider(
+                name=options.provider, options=options.provider_options, threads=options.threads
+            ),
+            inputs=tuple(sdk.Port.of(s, encodings.get(s.name)) for s in manifest.inputs),
+            outputs=tuple(sdk.Port.of(s, encodings.get(s.name)) for s in manifest.outputs),
+            quantized_io=options.quantized_io,
+        )
+
     def open(self, bundle: sdk.Bundle) -> sdk.Session:
         options = self._options
         session = self._session(bundle.path / str(bundle.manifest.model))

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from npucore.sdk import BackendError, Compiled, TensorSpec
+from npucore.sdk import BackendError, Bundle, Compiled, Exported, TensorSpec
 from npucore_qualcomm.formats.dlc import Dlc, read_dlc
 from npucore_qualcomm.formats.tensor_binding import CompiledDetails, bind_both
 from npucore_qualcomm.native.appbuilder import describe_binary
@@ -39,10 +39,15 @@ def describe_file(
 
 
 class QualcommCompiler:
-    """This base gives each Qualcomm compiler its row, and lets it take a precompiled file."""
+    """This base gives each Qualcomm compiler its row, and lets it adopt and export files."""
 
     def __init__(self, row: QualcommRow) -> None:
         self.row = row
+
+    def export(self, bundle: Bundle, folder: Path) -> Exported:
+        from npucore_qualcomm.exporting import export_compiled  # ONNX is slow to import.
+
+        return export_compiled(self.row, bundle, folder)
 
     def adopt(
         self, file: Path, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], folder: Path

@@ -6,12 +6,14 @@ from npucore.sdk import (
     Execution,
     NoDeviceError,
     OnnxSession,
+    Sample,
     Session,
     UnavailableError,
 )
 from npucore_qualcomm.formats.tensor_binding import CompiledDetails
 from npucore_qualcomm.native import appbuilder, provider
-from npucore_qualcomm.native.c_session import CApiSession
+from npucore_qualcomm.native.bound_session import BoundSession
+from npucore_qualcomm.native.c_session import open_with_c_api
 from npucore_qualcomm.sdk.android import Phone
 from npucore_qualcomm.sdk.installation import HOW_TO_POINT, find_sdk
 from npucore_qualcomm.sdk.net_run import NetRunSession
@@ -124,8 +126,20 @@ class QualcommRuntime:
         )
         soc_model = None if npu else soc.soc_model
         if WRAPPER not in bundle.manifest.files:
-            return CApiSession(bundle.path / compiled.file, compiled, soc_model, execution)
+            return open_with_c_api(bundle.path / compiled.file, compiled, soc_model, execution)
         options = {"htp_performance_mode": self._row.options.performance_mode}
         simulated = {"soc_model": soc_model} if soc_model else {}
         session = provider.open_session(bundle.path / WRAPPER, options | simulated)
-        return OnnxSession(session, execution)
+        wrapped = OnnxSession(session, execution)
+        bindings = (*compiled.inputs, *compiled.outputs)
+        if not any(b.vendor.encoding and b.user.dtype.startswith("float") for b in bindings):
+            return wrapped
+        # The binary takes or gives integers, under the user's names in its wrapper.
+        tensors = {
+            b.vendor.name: b.vendor.model_copy(update={"name": b.user.name}) for b in bindings
+        }
+
+        def execute(inputs: Sample) -> Sample:
+            return wrapped.run([inputs])[0]
+
+        return BoundSession(compiled, tensors, execute, execution, wrapped.close)

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from npucore import sdk
 from npucore.sdk import BackendError, Compiled, Latency, Placement, Quantized, follow_log, listed
 from npucore_qualcomm.native import provider
 from npucore_qualcomm.precompiled import QualcommCompiler, describe_file
@@ -31,6 +32,7 @@ class WheelCompiler(QualcommCompiler):
 
     def compile(self, quantized: Quantized, folder: Path) -> Compiled:
         row, source = self.row, quantized.source
+        quantized = self._with_interface(quantized)
         printed = follow_log()
         # A DLC is compiled too, which proves that HTP takes it and gives the costs.
         if runtime_of(row) == "htp":
@@ -38,6 +40,8 @@ class WheelCompiler(QualcommCompiler):
         costs = ddr_traffic(printed())
         if self._as_dlc:
             self._write_dlc(quantized, folder)
+        elif (folder / WRAPPER).exists():  # It has the IR version of this ONNX Runtime.
+            sdk.copy_onnx(folder / WRAPPER, folder / WRAPPER)
         file = next(folder.glob("*.dlc" if self._as_dlc else "*.bin"), None)
         if file is None:
             raise BackendError("HTP took no node, since no output depends on the input's values.")
@@ -64,8 +68,18 @@ class WheelCompiler(QualcommCompiler):
             chip = estimating_chip(str(self.row.target), soc_of(self.row))
         profile = Path("profile.csv").absolute()
         profiling = {"profiling_level": "basic", "profiling_file_path": profile}
-        self._compile(quantized, SOCS[chip], Path("estimate.onnx").absolute(), profiling)
+        wrapper = Path("estimate.onnx").absolute()
+        self._compile(self._with_interface(quantized), SOCS[chip], wrapper, profiling)
         return latency_estimate(profile, chip)
+
+    def _with_interface(self, quantized: Quantized) -> Quantized:
+        """Return the model with the inputs and outputs that the row asks for."""
+        if not self.row.options.quantized_io:
+            return quantized
+        graph = sdk.load_model(quantized.model)
+        sdk.expose_integers(graph)
+        model = sdk.save_model(graph, Path("quantized_io.onnx").absolute())
+        return quantized.model_copy(update={"model": model})
 
     def _prepare(self, quantized: Quantized, wrapper: Path) -> None:
         printed = follow_log()

@@ -1,0 +1,155 @@
+// This file implements the methods of npucore.Native. Text crosses as UTF-8 bytes that end in a
+// zero, since JNI's own strings are in another encoding.
+#include <jni.h>
+
+#include <cstring>
+
+#include "npucore.h"
+
+namespace {
+
+npucore_model* model_of(jlong handle) {
+  return reinterpret_cast<npucore_model*>(handle);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// A Text borrows the bytes of a Java array. They are null if the JVM has no memory left.
+class Text {
+ public:
+  Text(JNIEnv* env, jbyteArray array)
+      : env_(env),
+        array_(array),
+        bytes_(env->ExceptionCheck() ? nullptr : env->GetByteArrayElements(array, nullptr)) {}
+  Text(const Text&) = delete;
+  Text& operator=(const Text&) = delete;
+  ~Text() {
+    if (bytes_ != nullptr) env_->ReleaseByteArrayElements(array_, bytes_, JNI_ABORT);
+  }
+
+  const char* get() const { return reinterpret_cast<const char*>(bytes_); }
+
+ private:
+  JNIEnv* env_;
+  jbyteArray array_;
+  jbyte* bytes_;
+};
+
+jbyteArray to_java(JNIEnv* env, const char* text) {
+  if (env->ExceptionCheck()) return nullptr;
+  const auto length = static_cast<jsize>(std::strlen(text));
+  jbyteArray array = env->NewByteArray(length);
+  if (array != nullptr) {
+    env->SetByteArrayRegion(array, 0, length, reinterpret_cast<const jbyte*>(text));
+  }
+  return array;
+}
+
+jlongArray to_java(JNIEnv* env, const int64_t* numbers, size_t count) {
+  if (env->ExceptionCheck()) return nullptr;
+  jlongArray array = env->NewLongArray(static_cast<jsize>(count));
+  if (array != nullptr && count != 0) {
+    static_assert(sizeof(jlong) == sizeof(int64_t));
+    env->SetLongArrayRegion(array, 0, static_cast<jsize>(count),
+                            reinterpret_cast<const jlong*>(numbers));
+  }
+  return array;
+}
+
+// Returns null, with an exception pending, if this or an earlier call of JNI has failed.
+template <typename... Values>
+jobject construct(JNIEnv* env, const char* name, const char* signature, Values... values) {
+  jclass type = env->ExceptionCheck() ? nullptr : env->FindClass(name);
+  jmethodID constructor = type != nullptr ? env->GetMethodID(type, "<init>", signature) : nullptr;
+  return constructor != nullptr ? env->NewObject(type, constructor, values...) : nullptr;
+}
+
+void throw_if_failed(JNIEnv* env, npucore_status status) {
+  if (status == NPUCORE_OK) return;
+  jobject error = construct(env, "npucore/NpucoreException", "(I[B)V", jint{status},
+                            to_java(env, npucore_last_error()));
+  if (error != nullptr) env->Throw(static_cast<jthrowable>(error));
+}
+
+jobject to_java(JNIEnv* env, const npucore_tensor* tensor, npucore_status if_missing) {
+  if (tensor == nullptr) {
+    throw_if_failed(env, if_missing);
+    return nullptr;
+  }
+  return construct(env, "npucore/Tensor", "([B[B[B[JIFI)V", to_java(env, tensor->name),
+                   to_java(env, tensor->dtype), to_java(env, tensor->layout),
+                   to_java(env, tensor->shape, tensor->rank), static_cast<jint>(tensor->bytes),
+                   tensor->scale, jint{tensor->zero_point});
+}
+
+}  // namespace
+
+extern "C" {
+
+JNIEXPORT jlong JNICALL Java_npucore_Native_open(JNIEnv* env, jclass, jbyteArray folder,
+                                                 jbyteArray onnxruntime, jbyteArray provider_folder,
+                                                 jbyteArray target, jbyteArray performance_mode,
+                                                 jint stages, jint threads,
+                                                 jboolean allow_cpu_fallback) {
+  const Text folder_text(env, folder);
+  const Text onnxruntime_text(env, onnxruntime);
+  const Text provider_text(env, provider_folder);
+  const Text target_text(env, target);
+  const Text mode_text(env, performance_mode);
+  if (env->ExceptionCheck()) return 0;
+  const npucore_options options{
+      sizeof options,    onnxruntime_text.get(), provider_text.get(),
+      target_text.get(), mode_text.get(),        static_cast<uint32_t>(stages),
+      threads,           allow_cpu_fallback};
+  npucore_model* model = nullptr;
+  throw_if_failed(env, npucore_open(folder_text.get(), &options, &model));
+  return reinterpret_cast<jlong>(model);
+}
+
+JNIEXPORT void JNICALL Java_npucore_Native_close(JNIEnv*, jclass, jlong model) {
+  npucore_close(model_of(model));
+}
+
+JNIEXPORT jobject JNICALL Java_npucore_Native_describe(JNIEnv* env, jclass, jlong model) {
+  const npucore_description& facts = *npucore_describe(model_of(model));
+  return construct(env, "npucore/Description", "([B[B[B[B[BIIII)V", to_java(env, facts.backend),
+                   to_java(env, facts.target), to_java(env, facts.executed_on),
+                   to_java(env, facts.processor), to_java(env, facts.summary),
+                   jint{facts.is_cpu_fallback}, static_cast<jint>(facts.stages),
+                   static_cast<jint>(facts.input_count), static_cast<jint>(facts.output_count));
+}
+
+JNIEXPORT jobject JNICALL Java_npucore_Native_input(JNIEnv* env, jclass, jlong model, jint index) {
+  return to_java(env, npucore_input(model_of(model), index), NPUCORE_ERROR_ARGUMENT);
+}
+
+JNIEXPORT jobject JNICALL Java_npucore_Native_output(JNIEnv* env, jclass, jlong model, jint index) {
+  return to_java(env, npucore_output(model_of(model), index), NPUCORE_ERROR_ARGUMENT);
+}
+
+JNIEXPORT jobject JNICALL Java_npucore_Native_result(JNIEnv* env, jclass, jlong model, jint slot,
+                                                     jint index) {
+  const bool has_slot = slot >= 0 && slot < NPUCORE_SLOTS;
+  return to_java(env, npucore_result(model_of(model), slot, index),
+                 has_slot ? NPUCORE_ERROR_BUSY : NPUCORE_ERROR_ARGUMENT);
+}
+
+JNIEXPORT void JNICALL Java_npucore_Native_bind(JNIEnv* env, jclass, jlong model, jint slot,
+                                                jboolean is_input, jint index, jobject buffer) {
+  void* data = env->GetDirectBufferAddress(buffer);
+  const auto bytes = static_cast<size_t>(env->GetDirectBufferCapacity(buffer));
+  throw_if_failed(env, is_input ? npucore_bind_input(model_of(model), slot, index, data, bytes)
+                                : npucore_bind_output(model_of(model), slot, index, data, bytes));
+}
+
+JNIEXPORT void JNICALL Java_npucore_Native_run(JNIEnv* env, jclass, jlong model, jint slot) {
+  throw_if_failed(env, npucore_run(model_of(model), slot));
+}
+
+JNIEXPORT void JNICALL Java_npucore_Native_start(JNIEnv* env, jclass, jlong model, jint slot) {
+  throw_if_failed(env, npucore_start(model_of(model), slot));
+}
+
+JNIEXPORT void JNICALL Java_npucore_Native_finish(JNIEnv* env, jclass, jlong model, jint slot) {
+  throw_if_failed(env, npucore_wait(model_of(model), slot));
+}
+
+}  // extern "C"

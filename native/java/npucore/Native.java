@@ -1,0 +1,54 @@
+package npucore;
+
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+
+/** These methods call the functions of npucore.h. They trust the handle, which Model guards. */
+final class Native {
+  static {
+    // Windows does not look for a library's own needs on Java's path.
+    System.loadLibrary("npucore");
+    System.loadLibrary("npucore_jni");
+  }
+
+  private Native() {}
+
+  static byte[] toC(String text) {
+    if (text.indexOf('\0') >= 0) {
+      throw new IllegalArgumentException("A path or a name must not hold a null character.");
+    }
+    return (text + '\0').getBytes(StandardCharsets.UTF_8);
+  }
+
+  static String fromC(byte[] text) {
+    return new String(text, StandardCharsets.UTF_8);
+  }
+
+  static native long open(
+      byte[] folder,
+      byte[] onnxruntime,
+      byte[] providerFolder,
+      byte[] target,
+      byte[] performanceMode,
+      int stages,
+      int threads,
+      boolean allowCpuFallback);
+
+  static native void close(long model);
+
+  static native Description describe(long model);
+
+  static native Tensor input(long model, int index);
+
+  static native Tensor output(long model, int index);
+
+  static native Tensor result(long model, int slot, int index);
+
+  static native void bind(long model, int slot, boolean isInput, int index, ByteBuffer buffer);
+
+  static native void run(long model, int slot);
+
+  static native void start(long model, int slot);
+
+  static native void finish(long model, int slot);
+}

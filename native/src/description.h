@@ -1,0 +1,99 @@
+// This file reads runtime.json. npucore's docs/runtime.schema.json explains each field.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace npucore {
+
+using Settings = std::map<std::string, std::string>;
+
+constexpr int64_t kDynamic = -1;
+
+struct ElementType {
+  const char* name;
+  int onnx_number;
+  size_t bytes;
+};
+
+struct Tensor {
+  std::string name;
+  const ElementType* type = nullptr;
+  std::vector<int64_t> shape;
+  std::string layout;
+  float scale = 0;
+  int32_t zero_point = 0;
+
+  bool is_static() const;
+  // Returns 0 if the shape is not static.
+  size_t bytes() const;
+};
+
+struct Port {
+  Tensor tensor;
+  std::string name_in_file;
+};
+
+struct Provider {
+  std::string name;
+  Settings options;
+  int threads = 0;
+  std::string library;
+  Settings library_options;
+  std::vector<std::string> folder_variables;
+  std::optional<Settings> simulator_options;
+  std::string performance_option;
+  std::vector<std::string> performance_modes;
+
+  bool is_cpu() const { return name == "CPUExecutionProvider"; }
+};
+
+struct Part {
+  std::string file;
+  std::string processor;
+  std::optional<Provider> provider;
+  std::string vendor_runtime;
+  Settings config;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+struct Stage {
+  uint32_t flag = 0;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<Part> parts;
+};
+
+struct Checksum {
+  std::string sha256;
+  uint64_t size = 0;
+};
+
+struct Build {
+  std::string target;
+  bool is_cpu_fallback = false;
+  std::vector<Stage> stages;
+  std::map<std::string, Checksum> files;
+};
+
+struct Chip {
+  std::string name;
+  std::vector<int64_t> soc_ids;
+  std::string runs;
+};
+
+struct Description {
+  std::string backend;
+  std::vector<Build> builds;
+  std::vector<Chip> chips;
+};
+
+// Throws an Error, which starts with `title`, if the text is damaged, foreign or too new.
+Description parse_description(const std::string& text, const std::string& title);
+
+}  // namespace npucore

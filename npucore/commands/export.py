@@ -1,0 +1,93 @@
+"""This module implements `npucore export`."""
+
+import json
+import shlex
+import shutil
+import tempfile
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from npucore.contracts.errors import InputError
+from npucore.contracts.results import ExportResult
+from npucore.contracts.tensors import TensorSpec
+from npucore.exporting.model_folder import ModelFolder, write_model_folder
+from npucore.exporting.placing import place_export
+from npucore.report.templates import template
+from npucore.runtime.locate import Locator
+from npucore.runtime.workers.client import Workers
+
+_PACKAGE = Path(__file__).parents[1]
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def export(
+    bundle: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    frame_size: tuple[int, int] | None = None,
+    cpu_fallback: bool = False,
+    target: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> ExportResult:
+    """Write what an application ships into `out/model`, and the runtime's sources beside it.
+
+    An index gives a build for each of its chips, or only the one for `target`. With `frame_size`,
+    a height and a width, the steps that resize go along too. `cpu_fallback` adds a copy of the
+    model for the CPU. `options` override the bundle's own. No file of the user's is replaced.
+    """
+    destination = Path(out)
+    if destination.exists() and not destination.is_dir():
+        raise InputError(f"{destination}: is a file. Give a folder as --out.")
+    deployments = Locator(target, options).find_all(Path(bundle))
+    with tempfile.TemporaryDirectory(prefix="npucore-") as scratch:
+        folder = Path(scratch, "export")
+        shutil.copytree(_native_sources(), folder, copy_function=shutil.copyfile)
+        model = write_model_folder(
+            deployments,
+            folder / "model",
+            Workers(Path(scratch)),
+            frame_size=None if frame_size is None else (frame_size[0], frame_size[1]),
+            cpu_fallback=cpu_fallback,
+        )
+        (folder / "README.md").write_text(_readme(model), encoding="utf-8")
+        size = sum(file.stat().st_size for file in (folder / "model").rglob("*") if file.is_file())
+        place_export(folder, destination)
+    description = model.description
+    first = description.builds[0]
+    return ExportResult(
+        folder=destination,
+        backend=description.backend,
+        targets=tuple(build.target for build in description.builds if build.target),
+        inputs=tuple(TensorSpec(**dict(tensor)) for tensor in first.stages[0].inputs),
+        outputs=tuple(TensorSpec(**dict(tensor)) for tensor in first.stages[-1].outputs),
+        steps=model.steps,
+        steps_left=description.steps_left,
+        vendor_runtime=first.vendor_runtime,
+        model_bytes=size,
+        warnings=model.warnings,
+    )
+
+
+def _native_sources() -> Path:
+    """Return the runtime's sources, which are inside the package in a wheel, and beside it else."""
+    packaged = _PACKAGE / "_native"
+    return packaged if packaged.is_dir() else _PACKAGE.parent / "native"
+
+
+def _readme(model: ModelFolder) -> str:
+    description = model.description
+    build = description.builds[0]
+    providers = [part.provider for stage in build.stages for part in stage.parts if part.provider]
+    return template(_TEMPLATES, "export_readme.md.j2").render(
+        description=description,
+        build=build,
+        inputs=build.stages[0].inputs,
+        outputs=build.stages[-1].outputs,
+        plugin=next((provider for provider in providers if provider.library), None),
+        steps=model.steps,
+        warnings=model.warnings,
+        quoted=json.dumps,
+        for_shell=shlex.quote,
+    )

@@ -1,0 +1,76 @@
+"""This module defines what a backend tells `export` about the files that an application ships."""
+
+from typing import Literal
+
+from npucore.contracts.plan import Encoding
+from npucore.contracts.records import Record
+from npucore.contracts.tensors import TensorSpec
+
+
+class ShippedTensor(TensorSpec):
+    """A ShippedTensor also says what its values mean to an application."""
+
+    layout: Literal["nchw", "nhwc", "nv12", "nv21"] | None = None
+    """The order of an image's axes. It is None for a tensor that is not known to be an image."""
+    encoding: Encoding | None = None
+    """The scale and the zero point, if the integers stand for real numbers."""
+
+
+class Port(ShippedTensor):
+    """A Port is an input or an output as a shipped file has it.
+
+    Its `name` is the bundle's. Its type, shape and encoding are the file's, and `export` adds the
+    conversion between the two.
+    """
+
+    name_in_file: str
+    is_transposed: bool = False
+    """True if the file has the bundle's axis 1 at the end."""
+
+    @classmethod
+    def of(cls, spec: TensorSpec, encoding: Encoding | None = None) -> "Port":
+        """Return the port of a file that has the tensor as it is, or quantized by `encoding`."""
+        dtype = spec.dtype if encoding is None else encoding.dtype
+        return cls(
+            name=spec.name, name_in_file=spec.name, dtype=dtype, shape=spec.shape, encoding=encoding
+        )
+
+
+class Provider(Record):
+    """A Provider says how ONNX Runtime is set up to run a file.
+
+    A library is named without its system's prefix and suffix: `Foo` is libFoo.so or Foo.dll. The
+    application says which folder holds the libraries.
+    """
+
+    name: str = "CPUExecutionProvider"
+    options: dict[str, str] = {}
+    threads: int = 0
+    """The number of threads for the CPU's work, or 0 for one on each core."""
+    library: str | None = None
+    """The plugin library of the provider, if ONNX Runtime does not have it built in."""
+    library_options: dict[str, str] = {}
+    """Further options, each of which gets the path of the library that it names."""
+    folder_variables: tuple[str, ...] = ()
+    """Environment variables that get the libraries' folder, unless they are set."""
+    simulator_options: dict[str, str] | None = None
+    """Further options for a plugin that offers no hardware, but can simulate it."""
+    performance_option: str | None = None
+    """The option that holds the performance mode, which an application may change."""
+    performance_modes: tuple[str, ...] = ()
+
+
+class Exported(Record):
+    """An Exported describes the files that an exporter wrote, and what runs them."""
+
+    file: str
+    """The file to load, relative to the folder. Every other file in the folder ships too."""
+    runs_with: Provider | str
+    """The provider, or else the name of the vendor's runtime that must run the file."""
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    quantized_io: bool = False
+    """True if the application gets the ports' integers, and not the bundle's floats."""
+    chips: dict[str, tuple[int, ...]] = {}
+    """Every target of the backend, with the numbers that Linux shows as its `soc_id`."""
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,72 @@
+"""This module defines runtime.json, which is all that the native runtime knows about a model."""
+
+from typing import ClassVar, Literal
+
+from npucore.contracts.artifacts import Processor
+from npucore.contracts.bundle import FileEntry
+from npucore.contracts.records import Document, Record
+from npucore.contracts.shipping import Port, Provider, ShippedTensor
+
+RUNTIME_JSON = "runtime.json"
+
+
+class StagePart(Record):
+    """A part is one file. It reads each input from the latest earlier output of that name."""
+
+    file: str
+    processor: Processor
+    provider: Provider | None
+    vendor_runtime: str | None = None
+    """The vendor's runtime that must run the file, if there is no provider for it."""
+    config: dict[str, str] = {}
+    """The entries of ONNX Runtime's session configuration."""
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+
+class Stage(Record):
+    """A stage is a run of parts at which an application may start or stop."""
+
+    name: Literal["preprocess", "network", "postprocess"]
+    inputs: tuple[ShippedTensor, ...]
+    outputs: tuple[ShippedTensor, ...]
+    parts: tuple[StagePart, ...]
+
+
+class Build(Record):
+    """A build is the whole model for one target. Each stage's outputs are the next one's inputs."""
+
+    target: str | None
+    is_cpu_fallback: bool = False
+    """True for the build that runs only if no other can, and the application allows it."""
+    stages: tuple[Stage, ...]
+    files: dict[str, FileEntry]
+    """The checksum of every file that the build needs, by its path from this file's folder."""
+
+    @property
+    def vendor_runtime(self) -> str | None:
+        """Return the vendor's runtime that must run the network, if ours cannot."""
+        named = (part.vendor_runtime for stage in self.stages for part in stage.parts)
+        return next(filter(None, named), None)
+
+
+class Chip(Record):
+    """A chip is one that the backend knows, whether or not a build runs on it."""
+
+    name: str
+    soc_ids: tuple[int, ...]
+    """The numbers that /sys/devices/soc0/soc_id shows for it."""
+    runs: str | None
+    """The target of the build that runs on it, if any does."""
+
+
+class RuntimeDescription(Document):
+    """This is the description of an exported model."""
+
+    kind: ClassVar[str] = "description of an exported model"
+
+    backend: str
+    builds: tuple[Build, ...]
+    chips: tuple[Chip, ...]
+    steps_left: dict[str, str]
+    """The pipeline's steps that the application must do itself, each with the reason."""

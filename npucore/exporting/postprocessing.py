@@ -1,0 +1,78 @@
+"""This module decides which postprocess steps go along to an app, and writes their graphs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from npucore.contracts.errors import InputError
+from npucore.contracts.operators import Geometry, Postprocess
+from npucore.contracts.tensors import TensorSpec
+from npucore.exporting.preprocessing import NO_ONNX_FORM, Preprocessing
+from npucore.graph.files import describe
+from npucore.vision.fusing import has_onnx_form, names_of_results
+from npucore.vision.onnx_steps import boxes_to_image_model, postprocess_model
+from npucore.vision.pipeline import Pipeline
+from npucore.vision.postprocess import Nms
+
+
+@dataclass(frozen=True)
+class StepGraph:
+    """A step graph is a model for the CPU, with the names of the results that it computes."""
+
+    stem: str
+    model: ir.Model
+    results: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Postprocessing:
+    """Postprocessing describes the way from the bundle's outputs to an application's results."""
+
+    graphs: Sequence[StepGraph]
+    results: Sequence[TensorSpec]
+    left: Mapping[str, str]
+
+
+def plan_postprocessing(
+    pipeline: Pipeline, outputs: Sequence[TensorSpec], ahead: Preprocessing
+) -> Postprocessing:
+    """Return the longest run of steps behind the network that can do without the host."""
+    on_host = {name: s for name, s in pipeline.postprocess.items() if name not in pipeline.fused}
+    going: dict[str, Postprocess] = {}
+    left: dict[str, str] = {}
+    model = None
+    for label, step in on_host.items():
+        if left:
+            left[label] = f"It follows {next(iter(left))}."
+        elif not has_onnx_form(label, step):
+            left[label] = NO_ONNX_FORM
+        else:
+            try:
+                model = postprocess_model(going | {label: step}, outputs, ahead.geometry.size)
+                going[label] = step
+            except InputError as error:
+                left[label] = f"Its graph cannot be written: {error.__cause__ or error}"
+    graphs, results = [], list(outputs)
+    if model is not None:
+        names = names_of_results(list(going)[-1])
+        graphs.append(StepGraph("postprocess", model, names))
+        results = [
+            describe(value).model_copy(update={"name": name})
+            for value, name in zip(model.graph.outputs, names, strict=True)
+        ]
+    done = [step for label, step in pipeline.postprocess.items() if label not in left]
+    if done and isinstance(done[-1], Nms):
+        graphs += _boxes_to_frame(results[0], done[-1], ahead, is_tile=bool(pipeline.tiling))
+    return Postprocessing(graphs, results, left)
+
+
+def _boxes_to_frame(
+    boxes: TensorSpec, nms: Nms, ahead: Preprocessing, *, is_tile: bool
+) -> list[StepGraph]:
+    """Return the graph that maps boxes back to the application's frame, if they need one."""
+    clip_to = ahead.frame_size if nms.clip and not is_tile else None
+    if clip_to is None and ahead.geometry == Geometry(ahead.geometry.size):
+        return []
+    model = boxes_to_image_model(boxes, ahead.geometry, clip_to)
+    return [StepGraph("boxes-to-frame", model, ["boxes"])]

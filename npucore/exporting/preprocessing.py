@@ -1,0 +1,146 @@
+"""This module decides which preprocess steps go along to an application, and writes their graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from npucore.contracts.errors import InputError, NpucoreError
+from npucore.contracts.operators import Geometry, Preprocess, Size
+from npucore.contracts.shipping import ShippedTensor
+from npucore.data.feed import Feed
+from npucore.data.source import Picture
+from npucore.graph.sessions import cpu_session, infer
+from npucore.vision.fusing import has_onnx_form
+from npucore.vision.images import image_shape, is_channels_last
+from npucore.vision.onnx_steps import preprocess_model
+from npucore.vision.pipeline import Pipeline, Stopwatch
+from npucore.vision.preprocess import FrameSize, Normalize, Nv12
+
+MOST_FRAME_SIDE = 8192
+NO_ONNX_FORM = "It has no form in ONNX."
+_TOLERANCE = 2e-3  # Of the largest value. That is float16's rounding, and half a pixel level.
+
+Layout = Literal["nchw", "nhwc", "nv12", "nv21"]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Preprocessing describes the way from what an application passes to the bundle's input."""
+
+    frame_size: Size = (1, 1)
+    geometry: Geometry = Geometry((1, 1))  # noqa: RUF009
+    """The mapping from the application's frame to the network's input."""
+    frame: ShippedTensor | None = None
+    model: ir.Model | None = None
+    """The graph from `frame` to the bundle's input, unless the network takes the frame itself."""
+    bundle_layout: Layout | None = None
+    """The layout of the bundle's input, if it is known to be an image."""
+    left: Mapping[str, str] = field(default_factory=dict)
+
+
+def plan_preprocessing(feed: Feed, frame_size: Size | None) -> Preprocessing:
+    """Return the longest run of steps that ends at the network, and can do without the host."""
+    pipeline = feed.pipeline
+    try:
+        network_size = image_shape(feed.network_inputs[0])[:2]
+        is_image = len(feed.inputs) == 1 and bool(pipeline.preprocess)
+    except (ValueError, IndexError):
+        network_size, is_image = (1, 1), False
+    if frame_size is not None:
+        _require_usable(frame_size, pipeline, is_image)
+    plan = Preprocessing(network_size, Geometry(network_size))
+    if not is_image:
+        reason = "The model does not take one image and nothing else."
+        return replace(plan, left=dict.fromkeys(pipeline.preprocess, reason))
+    left = _steps_left(pipeline, frame_size)
+    chain = {label: step for label, step in pipeline.preprocess.items() if label not in left}
+    plan = replace(plan, left=left, bundle_layout=_layout_of_bundle(feed))
+    if not chain:
+        return plan
+    sizes = pipeline.sizes(frame_size)
+    size = sizes[len(left)] or sizes[len(left) + 1]
+    assert size is not None
+    # This is also the reference for the graph, and refuses a size that does not suit the network.
+    reference = replace(feed, pipeline=Pipeline(chain, fused=pipeline.fused))
+    frame = _frame(reference, size)
+    pixels = np.random.default_rng(0).integers(0, 256, frame.static_shape, np.uint8)
+    where = f"a frame of {size[0]} x {size[1]}"
+    picture = Picture(pixels.ravel() if reference.pipeline.raw_frames else pixels[0])
+    (prepared,) = reference.prepare({"": picture}, where, "", "model", Stopwatch())
+    plan = replace(plan, frame_size=size, geometry=prepared.scene.geometry)
+    on_cpu = {label: step for label, step in chain.items() if label not in pipeline.fused}
+    if not on_cpu:
+        return plan
+    (spec,) = feed.inputs
+    model = preprocess_model(on_cpu, frame, spec)
+    session = cpu_session(ir.to_proto(model).SerializeToString())
+    expected = prepared.inputs[spec.name].astype(np.float32)
+    error = np.abs(infer(session, {frame.name: pixels})[spec.name] - expected).max()
+    if not error <= _TOLERANCE * np.abs(expected).max():
+        raise NpucoreError(
+            f"for {where}, the graph of preprocess differs from the steps. Report it."
+        )
+    return replace(plan, frame=frame, model=model)
+
+
+def _require_usable(frame_size: Size, pipeline: Pipeline, is_image: bool) -> None:
+    if not is_image or pipeline.tiling:
+        raise InputError(
+            "--frame-size needs a model of one image, with preprocess steps and no tiling. "
+            "Leave it out."
+        )
+    if min(frame_size) < 1 or max(frame_size) > MOST_FRAME_SIDE:
+        raise InputError(f"--frame-size: each side must be from 1 to {MOST_FRAME_SIDE} pixels.")
+    raw = pipeline.raw_frames
+    if raw is not None and raw.size != frame_size:
+        raise InputError(f"--frame-size: the raw frames are {list(raw.size)}. Leave it out.")
+
+
+def _steps_left(pipeline: Pipeline, frame_size: Size | None) -> dict[str, str]:
+    """Return the reason for each of the first steps, up to the one at which a graph can start."""
+    on_host = {label: s for label, s in pipeline.preprocess.items() if label not in pipeline.fused}
+    foreign = [label for label, step in on_host.items() if not has_onnx_form(label, step)]
+    if foreign:  # Nothing says what type of pixels it gives, so no later step can go either.
+        return {
+            label: NO_ONNX_FORM if label in foreign else f"It stays together with {foreign[0]}."
+            for label in on_host
+        }
+    left: dict[str, str] = {}
+    for (label, step), size in zip(on_host.items(), pipeline.sizes(frame_size), strict=False):
+        takes_floats = any(isinstance(on_host[earlier], Normalize) for earlier in left)
+        if isinstance(step, Nv12) and pipeline.tiling:
+            left[label] = "Tiles are cut from the converted frame."
+        elif takes_floats or not (size or _states_size(step)):
+            left[label] = "It needs the size of the frames. Give that with --frame-size."
+        else:
+            break
+    return left
+
+
+def _states_size(step: Preprocess) -> bool:
+    return isinstance(step, Nv12 | FrameSize)
+
+
+def _frame(feed: Feed, size: Size) -> ShippedTensor:
+    name = "frame" if feed.inputs[0].name == "pixels" else "pixels"
+    raw = feed.pipeline.raw_frames
+    if raw is not None:
+        shape = (1, size[0] * 3 // 2, size[1], 1)
+        return ShippedTensor(name=name, dtype="uint8", shape=shape, layout=_raw_layout(raw))
+    shape = (1, *size, image_shape(feed.network_inputs[0])[2])
+    return ShippedTensor(name=name, dtype="uint8", shape=shape, layout="nhwc")
+
+
+def _layout_of_bundle(feed: Feed) -> Layout:
+    pipeline = feed.pipeline
+    if pipeline.raw_frames is not None and next(iter(pipeline.preprocess)) in pipeline.fused:
+        return _raw_layout(pipeline.raw_frames)
+    takes_frames = bool(pipeline.fused & pipeline.preprocess.keys())
+    return "nhwc" if takes_frames or is_channels_last(feed.inputs[0]) else "nchw"
+
+
+def _raw_layout(step: Nv12) -> Layout:
+    return "nv21" if step.is_v_first else "nv12"

@@ -1,0 +1,51 @@
+"""A second reader of runtime.json, in Python, for the parts that run on a CPU."""
+
+import json
+
+import numpy as np
+import onnxruntime
+
+
+def description_of(folder):
+    return json.loads((folder / "model" / "runtime.json").read_bytes())
+
+
+def run_exported(folder, inputs, stages=("preprocess", "network", "postprocess"), build=0):
+    """The last stage's outputs by name. Every tensor must be as it is described."""
+    tensors = dict(inputs)
+    chosen = [s for s in description_of(folder)["builds"][build]["stages"] if s["name"] in stages]
+
+    def checked(described):
+        array = tensors[described["name"]]
+        sizes = zip(described["shape"], array.shape, strict=True)
+        assert array.dtype == described["dtype"], described
+        assert all(size in {None, actual} for size, actual in sizes), described
+        return array
+
+    for stage in chosen:
+        tensors = {tensor["name"]: checked(tensor) for tensor in stage["inputs"]}
+        for part in stage["parts"]:
+            options = onnxruntime.SessionOptions()
+            for key, value in part["config"].items():
+                options.add_session_config_entry(key, value)
+            session = onnxruntime.InferenceSession(folder / "model" / part["file"], options)
+            feeds = {port["name_in_file"]: checked(port) for port in part["inputs"]}
+            results = session.run([port["name_in_file"] for port in part["outputs"]], feeds)
+            tensors |= {
+                p["name"]: np.asarray(r) for p, r in zip(part["outputs"], results, strict=True)
+            }
+        tensors = {tensor["name"]: checked(tensor) for tensor in stage["outputs"]}
+    return tensors
+
+
+def quantized(array, tensor):
+    """The integers that an application would compute for a tensor with an encoding."""
+    (scale,), (zero_point,) = tensor["encoding"]["scale"], tensor["encoding"]["zero_point"]
+    limits = np.iinfo(tensor["dtype"])
+    steps = np.rint(array / np.float32(scale)) + zero_point
+    return steps.clip(limits.min, limits.max).astype(tensor["dtype"])
+
+
+def dequantized(array, tensor):
+    (scale,), (zero_point,) = tensor["encoding"]["scale"], tensor["encoding"]["zero_point"]
+    return (array.astype(np.float32) - zero_point) * np.float32(scale)
