@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from npucore.contracts.shipping import Exported as Exported
     from npucore.contracts.shipping import Port as Port
     from npucore.contracts.shipping import Provider as Provider
+    from npucore.contracts.shipping import ShippedTensor as ShippedTensor
     from npucore.contracts.stages import Adopter as Adopter
     from npucore.contracts.stages import Calibration as Calibration
     from npucore.contracts.stages import Compiler as Compiler

@@ -16,7 +16,7 @@ GENERATED = "`scripts/api_reference.py` writes this page from the source."
 PYTHON_API = f"""# Python API
 
 Import these names from `npucore`. [Commands](commands.md#python) and
-[In your application](applications.md) have examples, and the [glossary](glossary.md) the terms.
+[In a Python application](applications.md) have examples, and the [glossary](glossary.md) the terms.
 {GENERATED}
 """
 SDK = f"""# The sdk
@@ -35,7 +35,7 @@ SDK_GROUPS = {
     "Declaring a plugin": "Backend Extension hookimpl Row Settings ConfigPath",
     "Stages": """Converter Quantizer Compiler Runtime Session CostEstimator Adopter Exporter
         Profiler Sketcher""",
-    "Exporting": "Exported Port Provider expose_integers copy_onnx",
+    "Exporting": "Exported Port ShippedTensor Provider expose_integers copy_onnx",
     "What stages pass on": """Model Review Verdict Quantized Compiled Placement Bundle Manifest
         FileEntry Part Inspection Rewritten""",
     "Running": "Array Sample TensorSpec Execution ExecutedOn Processor Latency Profile LayerTime",
@@ -84,7 +84,11 @@ def member_line(name: str, member: griffe.Object) -> str:
 
 
 def of_class(cls: griffe.Class) -> Iterator[str]:
-    bases = [base.name for base in cls.resolved_bases if base.name not in {"Record", "Document"}]
+    bases = [
+        base.name
+        for base in cls.resolved_bases
+        if base.name not in {"Record", "Document", "Published"}
+    ]
     if bases:
         yield f"It also has the members of `{'`, `'.join(bases)}`."
     lines = []

@@ -17,6 +17,12 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+class Published(Record):
+    """A published record has a JSON Schema, which shows its fields' docstrings."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
 _RecordT = TypeVar("_RecordT", bound=Record)
 
 

@@ -3,11 +3,11 @@
 from typing import Literal
 
 from npucore.contracts.plan import Encoding
-from npucore.contracts.records import Record
+from npucore.contracts.records import Published, Record
 from npucore.contracts.tensors import TensorSpec
 
 
-class ShippedTensor(TensorSpec):
+class ShippedTensor(TensorSpec, Published):
     """A ShippedTensor also says what its values mean to an application."""
 
     layout: Literal["nchw", "nhwc", "nv12", "nv21"] | None = None
@@ -36,7 +36,7 @@ class Port(ShippedTensor):
         )
 
 
-class Provider(Record):
+class Provider(Published):
     """A Provider says how ONNX Runtime is set up to run a file.
 
     A library is named without its system's prefix and suffix: `Foo` is libFoo.so or Foo.dll. The

@@ -4,13 +4,13 @@ from typing import ClassVar, Literal
 
 from npucore.contracts.artifacts import Processor
 from npucore.contracts.bundle import FileEntry
-from npucore.contracts.records import Document, Record
+from npucore.contracts.records import Document, Published
 from npucore.contracts.shipping import Port, Provider, ShippedTensor
 
 RUNTIME_JSON = "runtime.json"
 
 
-class StagePart(Record):
+class StagePart(Published):
     """A part is one file. It reads each input from the latest earlier output of that name."""
 
     file: str
@@ -24,7 +24,7 @@ class StagePart(Record):
     outputs: tuple[Port, ...]
 
 
-class Stage(Record):
+class Stage(Published):
     """A stage is a run of parts at which an application may start or stop."""
 
     name: Literal["preprocess", "network", "postprocess"]
@@ -33,7 +33,7 @@ class Stage(Record):
     parts: tuple[StagePart, ...]
 
 
-class Build(Record):
+class Build(Published):
     """A build is the whole model for one target. Each stage's outputs are the next one's inputs."""
 
     target: str | None
@@ -50,7 +50,7 @@ class Build(Record):
         return next(filter(None, named), None)
 
 
-class Chip(Record):
+class Chip(Published):
     """A chip is one that the backend knows, whether or not a build runs on it."""
 
     name: str
@@ -60,7 +60,7 @@ class Chip(Record):
     """The target of the build that runs on it, if any does."""
 
 
-class RuntimeDescription(Document):
+class RuntimeDescription(Document, Published):
     """This is the description of an exported model."""
 
     kind: ClassVar[str] = "description of an exported model"

@@ -15,12 +15,14 @@ from npucore.contracts.operators import Size
 from npucore.contracts.tensors import Array
 from npucore.graph.tape import Tape
 from npucore.vision.preprocess import Resampling
-from npucore.vision.resampling import PILLOW_UNIT, opencv_taps, pillow_order, pillow_taps
+from npucore.vision.resampling import PILLOW_UNIT, opencv_taps, pillow_order, pillow_weights
 
 Resizer: TypeAlias = Callable[[Tape, Resampling, ir.Value, Size, Size, bool], ir.Value]
 """A function that resizes from the first size to the second, and rounds to uint8 if it is told."""
 
 LIKE_OPENCV = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+_LOW_UNIT = 1 << 7
+_BAND = 16
 
 
 def resize_by_operator(
@@ -42,17 +44,16 @@ def resize_as_host(
         return x
     if step.matches == "opencv":
         for side in (0, 1):
-            indices, weights = opencv_taps(old[side], new[side], step.interpolation)
-            x = _weighted_sum(tape, x, side, indices, weights.astype(np.float32))
+            x = _sum_of_taps(tape, x, side, *opencv_taps(old[side], new[side], step.interpolation))
         return _rounded(tape, x) if is_uint8 else x
     for side in pillow_order(old, new, step.interpolation):
         if old[side] == new[side]:
             continue
-        indices, weights = pillow_taps(old[side], new[side], step.interpolation)
+        weights = pillow_weights(old[side], new[side], step.interpolation)
         if is_uint8:
-            x = _fixed_point_sum(tape, x, side, indices, weights)
+            x = _in_fixed_point(tape, x, side, weights)
         else:
-            x = _weighted_sum(tape, x, side, indices, (weights / PILLOW_UNIT).astype(np.float32))
+            x = _banded_product(tape, x, side, weights[None] / PILLOW_UNIT)
     return x
 
 
@@ -60,22 +61,40 @@ def _rounded(tape: Tape, x: ir.Value) -> ir.Value:
     return tape("Clip", tape("Floor", tape("Add", x, 0.5)), 0.0, 255.0)
 
 
-def _fixed_point_sum(
-    tape: Tape, x: ir.Value, side: int, indices: Array, weights: Array
-) -> ir.Value:
-    sums = _weighted_sum(tape, tape("Cast", x, to=ir.DataType.INT32), side, indices, weights)
-    half, unit = tape.like(sums, PILLOW_UNIT // 2), tape.like(sums, PILLOW_UNIT)
-    return tape("Clip", tape.to_float(tape("Div", tape("Add", sums, half), unit)), 0.0, 255.0)
-
-
-def _weighted_sum(tape: Tape, x: ir.Value, side: int, indices: Array, weights: Array) -> ir.Value:
-    """Return the weighted sums along the height (side 0) or the width (side 1)."""
-    # Along the first axis, Gather copies whole rows and not single values.
-    order = [2, 0, 1, 3] if side == 0 else [3, 0, 1, 2]
-    x = tape.transpose(x, order)
+def _sum_of_taps(tape: Tape, x: ir.Value, side: int, indices: Array, weights: Array) -> ir.Value:
+    """Return the weighted sums along the height (side 0) or the width, in the host's order."""
+    shape = (-1, 1) if side == 0 else (-1,)
     terms = (
-        tape("Mul", tape("Gather", x, index), tape.constant(weight.reshape(-1, 1, 1, 1)))
+        tape("Mul", tape("Gather", x, index, axis=2 + side), weight.reshape(shape))
         for index, weight in zip(indices, weights, strict=True)
     )
-    total = reduce(lambda earlier, term: tape("Add", earlier, term), terms)
-    return tape.transpose(total, np.argsort(order).tolist())
+    return reduce(lambda earlier, term: tape("Add", earlier, term), terms)
+
+
+def _in_fixed_point(tape: Tape, x: ir.Value, side: int, weights: Array) -> ir.Value:
+    """Return Pillow's integer sums, rounded to pixels.
+
+    They need 31 bits, and float32 is exact up to 24. So each weight is split into its low 7 bits
+    and the rest, whose sums both stay within that.
+    """
+    high = np.rint(weights / _LOW_UNIT)
+    sums = _banded_product(tape, x, side, np.stack([high, weights - high * _LOW_UNIT]))
+    high_sum, low_sum = tape.multiple(2, "Split", sums, [1, 1])
+    total = tape("Add", high_sum, tape("Floor", tape("Mul", low_sum, 1 / _LOW_UNIT)))
+    return _rounded(tape, tape("Mul", total, _LOW_UNIT / PILLOW_UNIT))
+
+
+def _banded_product(tape: Tape, x: ir.Value, side: int, matrices: Array) -> ir.Value:
+    """Return a batch with `x` times each of `matrices`, which are [source, output] along a side.
+
+    Nearly all weights are 0, so each band of outputs is computed from only the pixels that it uses.
+    """
+    products = []
+    for start in range(0, matrices.shape[2], _BAND):
+        band = matrices[:, None, :, start : start + _BAND]
+        used = np.flatnonzero(band.any(axis=(0, 1, 3))).tolist()
+        first, end = used[0], used[-1] + 1
+        pixels, weights = tape.slice(x, 2 + side, first, end), band[:, :, first:end]
+        operands = (weights.swapaxes(2, 3), pixels) if side == 0 else (pixels, weights)
+        products.append(tape("MatMul", *operands))
+    return tape("Concat", *products, axis=2 + side)

@@ -34,8 +34,8 @@ def like_opencv(pixels: Array, size: Size, interpolation: str) -> Array:
     return result
 
 
-def pillow_taps(source: int, length: int, interpolation: str) -> tuple[Array, Array]:
-    """Return what `opencv_taps` does for Pillow, whose weights are whole parts of `PILLOW_UNIT`.
+def pillow_weights(source: int, length: int, interpolation: str) -> Array:
+    """Return Pillow's weights as [source, output position], in whole parts of `PILLOW_UNIT`.
 
     They are read from Pillow itself, by resizing a row for each source pixel in which only that
     pixel is lit.
@@ -45,11 +45,7 @@ def pillow_taps(source: int, length: int, interpolation: str) -> tuple[Array, Ar
     for start in range(0, source, 256):
         impulses = np.eye(min(256, source - start), source, start, np.int32) * PILLOW_UNIT
         bands.append(np.asarray(Image.fromarray(impulses).resize((length, len(impulses)), method)))
-    matrix = np.concatenate(bands)
-    is_unused = matrix == 0
-    count = source - is_unused.sum(axis=0).min()
-    indices = np.argsort(is_unused, axis=0, kind="stable")[:count]
-    return indices, np.take_along_axis(matrix, indices, axis=0)
+    return np.concatenate(bands)
 
 
 def pillow_order(old: Size, new: Size, interpolation: str) -> tuple[int, int]:

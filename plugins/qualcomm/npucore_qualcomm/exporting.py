@@ -36,10 +36,13 @@ def export_compiled(row: QualcommRow, bundle: Bundle, folder: Path) -> Exported:
     runs_with: Provider | str = f"Qualcomm's {row.backend.upper()} runtime"
     file = compiled.file
     if compiled.kind == "context" and not row.options.op_packages:
-        # The provider refuses a wrapper that lacks one of the binary's outputs.
+        # The provider crashes on a wrapper that lacks one of the binary's outputs.
         unread = [t for t in stored_outputs if t.name not in {p.name_in_file for p in outputs}]
         _write_wrapper(folder / _WRAPPER, file, graph, inputs, outputs, unread)
         runs_with, file = _provider(row), _WRAPPER
+    warnings = []
+    if compiled.kind == "context" and not compiled.arch:
+        warnings.append(f"The binary does not name its chip, so check that it is {row.target}.")
     return Exported(
         file=file,
         runs_with=runs_with,
@@ -47,6 +50,7 @@ def export_compiled(row: QualcommRow, bundle: Bundle, folder: Path) -> Exported:
         outputs=outputs,
         quantized_io=row.options.quantized_io,
         chips={name: soc.linux_ids for name, soc in row.options.all_socs.items()},
+        warnings=tuple(warnings),
     )
 
 
