@@ -125,6 +125,8 @@ class _Verification:
         worst = min(runs, key=lambda run: _agreement_db(run.simulated[output], run.actual[output]))
         decibels = _agreement_db(worst.simulated[output], worst.actual[output])
         finding = f'On the {where}, output "{output}" is {decibels:.1f} dB from our simulation.'
+        if np.isnan(worst.actual[output]).any():
+            finding = f'On the {where}, output "{output}" holds NaN.'
         graph = load_model(quantized.source).graph
         names = tap_names(graph, quantized.plan)
 

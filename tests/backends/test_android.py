@@ -68,7 +68,8 @@ def test_latency_is_the_profilers_and_only_what_changed_is_pushed(workspace, sta
     ]
     events = json.loads((workspace.out / row.trace).read_text())["traceEvents"][1:]
     assert [event["dur"] for event in events] == pytest.approx([2003 * 0.75, 2003 * 0.25])
-    assert [call["samples"] for call in stand_ins.calls("qnn-net-run")] == [12, 6, 5]
+    # The first run verifies the bundle.
+    assert [call["samples"] for call in stand_ins.calls("qnn-net-run")] == [1, 12, 6, 5]
 
     first = pushed(stand_ins)
     assert [name for name in first if "V7" in name] == [
@@ -176,6 +177,6 @@ def test_each_model_of_an_application_is_pushed_once(workspace, stand_ins):
             for name in [*models] * 2:
                 assert models[name].execution.executed_on == "device"
                 models[name].run({"image": workspace.evaluation["image"][0]})
-    assert len(stand_ins.calls("qnn-net-run")) == 8
+    assert len(stand_ins.calls("qnn-net-run")) == 2 + 8  # Each model is verified once.
     assert [name[-4:] for name in pushed(stand_ins)].count(".bin") == 2
     assert len(set(pushed(stand_ins))) == len(pushed(stand_ins))

@@ -41,7 +41,7 @@ def commands_for(sdk, row, workspace, stand_ins):
         if on_device:
             stand_ins.attach(row.get("target", "sm8650"), A1="device")
     command = npucore.compare if on_device else npucore.build
-    (result,) = command(workspace.config(row), workspace.out).results
+    (result,) = command(workspace.config(row, verify=False), workspace.out).results
     lines = []
     for call in stand_ins.calls():
         if not call["tool"].startswith(("adb", "acl")):

@@ -81,7 +81,9 @@ def test_operators_are_checked_by_runtime(workspace):
         workspace.use(model).config(*({"backend": "snpe"} | r for r in rows))
     ).results
     refused = [[v.node for v in row.verdicts if v.status == "unsupported"] for row in results]
-    assert refused == [[], ["ceil", "plus"], ["sin", "plus"], ["sin", "plus"], ["plus"]]
+    assert refused == [[], ["ceil"], ["sin"], ["sin"], []]
+    rewritten = [[rewrite.node for rewrite in row.rewrites] for row in results]
+    assert rewritten == [[], ["plus"], ["plus"], ["plus"], ["plus"]]
     assert {row.verdicts[3].status for row in results} == {"unknown"}
 
 
@@ -165,8 +167,11 @@ def test_no_damage_to_a_dlc_gives_anything_but_a_clear_error(workspace):
 def test_a_refused_node_can_run_on_the_cpu_between_two_real_binaries(workspace):
     model = parse(
         """(float[1,4,8,8] x) => (float[1,4,8,8] y) {
-            a = Conv (x, w)  b = Relu (a)  [erf] c = Erf (b)  d = Conv (c, w)  y = Add (d, b) }""",
+            a = Conv (x, w)  b = Relu (a)  [deform] c = DeformConv (b, w, offsets)
+            d = Conv (c, w)  y = Add (d, b) }""",
+        opset=19,
         w=(4, 4, 1, 1),
+        offsets=(1, 2, 8, 8),
     )
     rows = [{"backend": backend, "allow_cpu_fallback": True} for backend in ("qnn", "snpe")]
     for row in npucore.compare(workspace.use(model).config(*rows), workspace.out).results:
@@ -175,12 +180,13 @@ def test_a_refused_node_can_run_on_the_cpu_between_two_real_binaries(workspace):
         assert row.placement.model_dump() == {
             "accelerator_nodes": 4,
             "cpu_nodes": 1,
-            "fallback": ("erf",),
+            "fallback": ("deform",),
             "parts": 3,
             "crossing_bytes": 2048,
         }
-        assert row.latency.is_partial
-        assert any("middle of heavy layers, at erf" in warning for warning in row.warnings)
+        assert row.estimate.is_partial
+        assert not row.latency.is_partial
+        assert any("middle of heavy layers, at deform" in warning for warning in row.warnings)
     assert len(list(workspace.out.glob("qnn/part-*/*.bin"))) == 2
 
 

@@ -55,7 +55,7 @@ def alone(workspace, config):
 @pytest.mark.slow
 def test_three_processes_give_the_report_of_one_and_timing_waits_for_them(many, monkeypatch):
     monkeypatch.setenv("DIARIST_CHIP", "chip1")
-    config = many.config(row(name="real", execute_on="device"), row(0.1))
+    config = many.config(row(name="real", execute_on="device"), row(0.1), verify=False)
     shared = npucore.compare(config, many.out, jobs=3)
     simulated = [entry for entry in diary(many, "run") if entry["on"] == "vendor_simulator"]
     assert len({entry["sample"] for entry in simulated}) == len(simulated) == SAMPLES
@@ -148,7 +148,7 @@ def test_a_worker_is_killed_and_no_sample_is_lost_or_counted_twice(many, cluster
     cluster.add_worker("survivor", "--resources", "CHIP2=1", DIARIST_CHIP="chip2")
     cluster.wait(2)
     rows = row(0.2), row(name="declared", target="chip2"), row(name="nowhere", execute_on="device")
-    config = many.config("ort", *rows)
+    config = many.config("ort", *rows, verify=False)
     command = [*COMMAND, "compare", config, "--out", many.out, "--scheduler", cluster.address]
     process = subprocess.Popen(command)
     wait_for(lambda: Counter(entry["host"] for entry in diary(many, "run"))["doomed"] >= 3)

@@ -19,7 +19,7 @@ def test_each_kind_of_fault_is_one_failed_row(workspace):
         "raise": ("failed", "compile", "the compiler gave up"),
         "no_node": ("failed", "compile", "took no node"),
         "transpose": ("failed", "run", "float32 [10, 1], but the model has float32 [1, 10]"),
-        "nan": ("failed", "run", "NaN"),
+        "nan": ("failed", "verify", "NaN"),
         "exit": ("failed", "run", "exit code 7"),
         "substitute": ("failed", "run", "asked to execute on device, but it chose emulator"),
         "missing": ("unavailable", "setup", "Get it from Acme"),

@@ -94,7 +94,8 @@ BRANCHES = {
     "ScatterElements": "ScatterElements <axis = 3> (x, places, other)",
     "TopK": "TopK (x, second)",
     "Where": "Where (flags, x, other)",
-    "Where_greater": "Where (is_greater, x, other)",
+    # Two Where nodes on the same operands can crash HTP's compiler, as docs/qualcomm.md says.
+    "Where_greater": "Where (is_greater, p, falling)",
     "Where_constant": "Where (flags, x, two)",
 }
 NEIGHBOURS = {
