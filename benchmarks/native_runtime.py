@@ -3,7 +3,7 @@
 Each BUNDLE is an `ort` bundle with one float input and one float output. ONNXRUNTIME is the folder
 that holds the `include` and `lib` of ONNX Runtime. Run it on Linux, with CMake and g++.
 
-Usage: python benchmarks/native_runtime.py ONNXRUNTIME BUNDLE [BUNDLE ...]
+Usage: python benchmarks/native_runtime.py ONNXRUNTIME RUNS BUNDLE [BUNDLE ...]
 """
 
 import subprocess
@@ -13,7 +13,6 @@ from pathlib import Path
 
 import npucore
 
-RUNS = 10_000
 SOURCE = Path(__file__).with_suffix(".cpp")
 NATIVE = Path(__file__).parents[1] / "native"
 
@@ -24,7 +23,7 @@ def call(*command: object) -> str:
     ).stdout
 
 
-def main(onnxruntime: str, *bundles: str) -> None:
+def main(onnxruntime: str, runs: str, *bundles: str) -> None:
     headers = next(Path(onnxruntime, "include").rglob("onnxruntime_c_api.h")).parent
     library = min(Path(onnxruntime, "lib").glob("libonnxruntime.so*"))
     with tempfile.TemporaryDirectory() as scratch:
@@ -36,7 +35,7 @@ def main(onnxruntime: str, *bundles: str) -> None:
         print(f"libnpucore.so has {(build / 'libnpucore.so').stat().st_size / 1000:.0f} kB.")
         for bundle in bundles:
             app = npucore.export(bundle, Path(scratch, "app")).folder
-            print(f"{bundle}:\n{call(program, app / 'model', library, RUNS)}", flush=True)
+            print(f"{bundle}:\n{call(program, app / 'model', library, runs)}", flush=True)
 
 
 if __name__ == "__main__":

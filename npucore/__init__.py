@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from npucore.commands.compare_models import compare_models as compare_models
     from npucore.commands.demo import demo as demo
     from npucore.commands.diagnose import diagnose as diagnose
+    from npucore.commands.estimate import estimate as estimate
     from npucore.commands.export import export as export
     from npucore.commands.import_model import import_model as import_model
     from npucore.commands.init import init as init
@@ -68,12 +69,15 @@ if TYPE_CHECKING:
     from npucore.contracts.results import Conformance as Conformance
     from npucore.contracts.results import Disagreement as Disagreement
     from npucore.contracts.results import Drop as Drop
+    from npucore.contracts.results import EstimatedRow as EstimatedRow
+    from npucore.contracts.results import Estimates as Estimates
     from npucore.contracts.results import ExportResult as ExportResult
     from npucore.contracts.results import Fitness as Fitness
     from npucore.contracts.results import GateResult as GateResult
     from npucore.contracts.results import ImportResult as ImportResult
     from npucore.contracts.results import InitResult as InitResult
     from npucore.contracts.results import Inspection as Inspection
+    from npucore.contracts.results import LayerCost as LayerCost
     from npucore.contracts.results import NewPlugin as NewPlugin
     from npucore.contracts.results import Outcome as Outcome
     from npucore.contracts.results import OutputFidelity as OutputFidelity

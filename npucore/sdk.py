@@ -37,6 +37,10 @@ if TYPE_CHECKING:
     from npucore.contracts.extension import Importer as Importer
     from npucore.contracts.extension import Metric as Metric
     from npucore.contracts.extension import SampleResult as SampleResult
+    from npucore.contracts.latency import Costs as Costs
+    from npucore.contracts.latency import LatencyModel as LatencyModel
+    from npucore.contracts.latency import Predictor as Predictor
+    from npucore.contracts.latency import Workload as Workload
     from npucore.contracts.operators import Fusion as Fusion
     from npucore.contracts.operators import Geometry as Geometry
     from npucore.contracts.operators import Operator as Operator

@@ -26,8 +26,8 @@ A plugin imports these names from `npucore.sdk`, and nothing else from npucore.
 {GENERATED}
 """
 API_GROUPS = {
-    "Commands": """demo init backends check build compare diagnose tune run bench export inspect
-        import_model schema plugin_new plugin_test""",
+    "Commands": """demo init backends check estimate build compare diagnose tune run bench export
+        inspect import_model schema plugin_new plugin_test""",
     "Applications": "open_bundle LoadedBundle open_models Models record compare_models",
     "Errors": "NpucoreError InputError BackendError UnavailableError",
 }
@@ -35,6 +35,7 @@ SDK_GROUPS = {
     "Declaring a plugin": "Backend Extension hookimpl Row Settings ConfigPath",
     "Stages": """Converter Quantizer Compiler Runtime Session CostEstimator Adopter Exporter
         Profiler Sketcher""",
+    "Predicting latency": "Predictor LatencyModel Costs Workload",
     "Exporting": "Exported Port ShippedTensor Provider expose_integers copy_onnx",
     "What stages pass on": """Model Review Verdict Quantized Compiled Placement Bundle Manifest
         FileEntry Part Inspection Rewritten""",

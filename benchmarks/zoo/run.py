@@ -57,6 +57,8 @@ def onnxruntime_recipe(bits: int, samples: int) -> str:
 def config_of(name: str) -> dict:
     config = yaml.safe_load(Path("npucore.yaml").read_bytes())
     config["backends"][0]["samples"] = SAMPLES.get(name, USUAL_SAMPLES)
+    # The table prices recipes by the compiler's estimate, as it does the peer's.
+    config["backends"][0].setdefault("options", {})["estimate_for"] = "qcs9100"
     if name in TOO_SLOW_TO_SIMULATE:
         config["backends"][0]["execute_on"] = "emulator"
     return config

@@ -14,9 +14,13 @@ from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Compiled, Latency, Model, Placement, Quantized
 from npucore.contracts.bundle import Manifest, Part, QuantizerName
 from npucore.contracts.errors import BackendError
+from npucore.contracts.latency import Workload
 from npucore.contracts.precision import Precision
 from npucore.contracts.records import updated
 from npucore.host.tensor_files import write_arrays
+from npucore.latency.layers import read_layers
+from npucore.latency.planned import as_quantized
+from npucore.latency.work import joined
 from npucore.runtime.manifests import ManifestWriter, require_usable
 from npucore.runtime.timing import sum_of_parts
 from npucore.runtime.workers.client import RowWorker, Workers
@@ -88,8 +92,15 @@ def compile_part(
         model=quantized.model.path.name,
         simulation=quantized.simulation.path.name if quantized.simulation else None,
         estimate=estimate,
+        workload=as_quantized(quantized, row.recipe, row.rules).workload(),
         warnings=warnings,
     )
+
+
+def whole_workload(converted: Converted, parts: Sequence[Workload]) -> Workload:
+    """Return the work of a row, given that of each part on its target."""
+    cpu_parts = (part.model.path for part in converted.parts if part.on_cpu)
+    return joined(parts, [layer for path in cpu_parts for layer in read_layers(path)])
 
 
 def estimate_latency(worker: RowWorker, quantized: Quantized) -> tuple[Latency | None, list[str]]:
@@ -157,9 +168,11 @@ def _write_split_manifest(
         costs=dict(costs),
     )
     estimates = [manifest.estimate for manifest in compiled_parts.values() if manifest.estimate]
+    workloads = [manifest.workload for manifest in compiled_parts.values() if manifest.workload]
     manifests.write(
         folder,
         compiled,
+        workload=whole_workload(converted, workloads),
         inputs=converted.whole.inputs,
         outputs=converted.whole.outputs,
         precisions=precisions,

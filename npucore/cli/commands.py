@@ -78,6 +78,18 @@ def check(config: ConfigFile) -> Done:
 
 @app.command()
 @reporting
+def estimate(
+    source: Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config, or a model.")],
+    all_chips: Annotated[
+        bool, typer.Option("--all-chips", help="Cover every chip, and not the config's rows.")
+    ] = False,
+) -> Done:
+    """Predict latency on each chip, with no data and no device."""
+    return Done(npucore.estimate(source, all_chips=all_chips, progress=True))
+
+
+@app.command()
+@reporting
 def build(config: ConfigFile, out: OutFolder) -> Done:
     """Write one bundle for each row of the config."""
     result = npucore.build(config, out, progress=True)

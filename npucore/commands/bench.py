@@ -16,6 +16,7 @@ from npucore.data.spec import input_spec
 from npucore.host.progress import Progress
 from npucore.host.proxy import proxy_for, server_name
 from npucore.host.worker import Worker
+from npucore.latency.choosing import Forecaster
 from npucore.runtime.bench_server import BenchServer
 from npucore.runtime.locate import Locator
 from npucore.runtime.open import feed_of
@@ -62,4 +63,8 @@ def bench(
             with bars.step("Timing"):
                 result = server.time(data=spec, warmup=warmup, runs=runs)
             worker.finish()
+    if result.latency is None:
+        manifest, forecaster = deployment.bundle.manifest, Forecaster(row.predictor, row.target)
+        latency, remarks = forecaster.latency(manifest.workload, manifest.estimate)
+        result = updated(result, latency=latency, warnings=(*result.warnings, *remarks))
     return updated(result, bundle=path if path.is_file() else folder)

@@ -146,6 +146,7 @@ class Config(Settings):
     backends: Annotated[list[RowConfig], _OneOrMany, Field(min_length=1)]
     gates: Gates = Gates()
     timing: Timing = Timing()
+    measurements: ConfigPath | None = None
     verify: bool = True
     extensions: ExtensionList = ()
 

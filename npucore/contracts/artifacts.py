@@ -232,9 +232,9 @@ class Placement(Record):
 class Latency(Record):
     """A Latency gives the time of one inference, and says where the figure came from."""
 
-    source: Literal["measured", "vendor_estimate", "roofline"]
-    """The origin: timed on a device or the host, estimated by the vendor's compiler, or npucore's
-    lower bound from published peak figures.
+    source: Literal["measured", "predicted", "vendor_estimate", "roofline"]
+    """The origin: timed on a device or the host, predicted from published timings of other models,
+    estimated by the vendor's compiler, or npucore's lower bound from published peak figures.
     """
     p50_ms: float
     """The median, or the estimate, in milliseconds."""
@@ -250,7 +250,7 @@ class Latency(Record):
     estimated_for: str | None = None
     """The chip that an estimate was made for, which need not be the row's target."""
     low_ms: float | None = None
-    """The lower bound of an estimate that has a range."""
+    """The lower bound of a prediction's 80% interval, or of an estimate that has a range."""
     high_ms: float | None = None
     """The upper bound of that range."""
     warnings: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.errors import InputError, listed, unknown_name
+from npucore.contracts.latency import Predictor
 from npucore.contracts.operators import Fusion
 from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.settings import Settings
@@ -89,6 +90,13 @@ class Backend(Generic[OptionsT]):
         """Return a sentence that names a step of `fusion` that the target cannot run, and why.
 
         Return None if it can run them all. The steps reach the compiler as plain float ONNX nodes.
+        """
+        return None
+
+    def predictor(self, row: Row[OptionsT]) -> Predictor | None:
+        """Return the fitted costs from which the row's latency is predicted, if there are any.
+
+        Without them, a row that no device times shows its compiler's estimate.
         """
         return None
 

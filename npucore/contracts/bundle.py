@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from npucore.contracts.artifacts import Compiled, ExecutedOn, Latency, Rewritten
+from npucore.contracts.latency import Workload
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import Document, Record
@@ -58,6 +59,8 @@ class Manifest(Document):
     parts: tuple[Part, ...] = ()
     compiled: Compiled
     estimate: Latency | None = None
+    workload: Workload | None = None
+    """The work from which latency is predicted. A precompiled file has none."""
     rewrites: tuple[Rewritten, ...] = ()
     verified_on: ExecutedOn | None = None
     """What ran the bundle against our simulation as it was built, if anything did."""

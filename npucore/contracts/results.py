@@ -208,6 +208,8 @@ class ComparedRow(BuiltRow):
     drops: dict[str, Drop] = {}
     outputs: dict[str, OutputFidelity] = {}
     latency: Latency | None = None
+    estimate: Latency | None = None
+    """The compiler's estimate or our lower bound, if `latency` is something else."""
     pipeline: tuple[StepReport, ...] = ()
     unfused: Unfused | None = None
     disagreements: tuple[Disagreement, ...] = ()
@@ -366,6 +368,35 @@ class RunResult(Document):
     executor: str
     outputs: tuple[TensorSpec, ...]
     warnings: tuple[str, ...]
+
+
+class LayerCost(Record):
+    """A layer cost is the share of a predicted latency that one node takes."""
+
+    node: str
+    op_type: str
+    ms: float
+
+
+class EstimatedRow(Outcome):
+    """An estimated row has a predicted latency, or warnings that say why it has none."""
+
+    precision: Precision | None = None
+    latency: Latency | None = None
+    layers: tuple[LayerCost, ...] = ()
+    """The layers that cost most, the dearest first."""
+
+
+class Estimates(Document):
+    """This is the result of `estimate`."""
+
+    notes: tuple[str, ...]
+    results: tuple[EstimatedRow, ...]
+
+    @property
+    def exit_code(self) -> int:
+        """Return 3 if a row failed, and otherwise 0."""
+        return backend_exit_code(self.results)
 
 
 class ExportResult(Document):

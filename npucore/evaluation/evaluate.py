@@ -69,14 +69,14 @@ class Evaluator:
                 track=partial(project.progress.track, self._shards.title(row, execution)),
                 on_result=lambda done: listener_warnings.extend(self._notify(row, execution, done)),
             )
-            latency = manifest.estimate
+            latency, remarks = project.forecaster(row).latency(manifest.workload, manifest.estimate)
             layers: tuple[LayerTime, ...] = ()
             if execution.is_real:
                 with project.progress.step(f"{row.name}: timing"):
                     timing = project.config.timing
                     sample = next(iter(self._inputs(deployment, positions)))
                     profile = session.profile(sample, timing.warmup, timing.runs)
-                latency, layers = profile.latency, profile.layers
+                latency, layers, remarks = profile.latency, profile.layers, profile.latency.warnings
         gates = project.gates_of(row)
         return ComparedRow(
             **built_row(deployment).model_dump(exclude={"warnings"}),
@@ -89,6 +89,7 @@ class Evaluator:
             outputs=scores.outputs,
             disagreements=scores.disagreements,
             latency=latency,
+            estimate=None if latency is manifest.estimate else manifest.estimate,
             layers=layers,
             pipeline=step_reports(
                 pipeline, watch, manifest, execution.processor, scores.samples, scores.inferences
@@ -97,7 +98,7 @@ class Evaluator:
             warnings=(
                 *manifest.warnings,
                 *execution.warnings,
-                *(latency.warnings if latency else ()),
+                *remarks,
                 *scores.warnings,
                 *dict.fromkeys(listener_warnings),
                 *unsettled_gates(gates, scores),

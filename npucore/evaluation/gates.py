@@ -29,7 +29,7 @@ def apply_gates(gates: Gates, scores: Scores, latency: Latency | None) -> tuple[
         milliseconds = None
         # A lower bound, or the time of one part, can never show that a limit is met.
         if latency and latency.source != "roofline" and not latency.is_partial:
-            milliseconds = latency.p50_ms
+            milliseconds = latency.high_ms if latency.source == "predicted" else latency.p50_ms
         results.append(_at_most(LATENCY_GATE, gates.max_latency_ms, milliseconds))
     return tuple(results)
 

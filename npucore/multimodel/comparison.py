@@ -20,6 +20,7 @@ from npucore.contracts.tensors import Sample
 from npucore.evaluation.scoring import Scores
 from npucore.host.progress import Progress
 from npucore.host.tensor_files import read_arrays, write_arrays
+from npucore.latency.choosing import Forecaster
 from npucore.multimodel.entries import ModelEntry
 from npucore.multimodel.open import Application, Models
 from npucore.multimodel.scoring import as_arrays, common_specs, is_image, score_cases
@@ -97,7 +98,9 @@ class Comparison:
         except BackendError as error:
             return as_failed(result, RowError("run", error), self._workers, out)
         self._deployed[entry.name] = model
-        warnings = [*built.warnings, *model.execution.warnings, *scores.warnings]
+        forecaster = Forecaster(deployment.row.predictor, deployment.row.target)
+        latency, remarks = forecaster.latency(manifest.workload, manifest.estimate)
+        warnings = [*built.warnings, *model.execution.warnings, *remarks, *scores.warnings]
         if not self._calls[entry.name]:
             warnings.append("The application never called it, so its figures say nothing.")
         return updated(
@@ -108,7 +111,8 @@ class Comparison:
             samples=scores.samples,
             metrics=scores.metrics,
             outputs=scores.outputs,
-            latency=manifest.estimate,
+            latency=latency,
+            estimate=None if latency is manifest.estimate else manifest.estimate,
             warnings=warnings,
         )
 

@@ -15,7 +15,7 @@ from npucore.config.rows.resolve import resolve_extensions, resolve_rows
 from npucore.config.rows.row import ResolvedRow
 from npucore.config.single import ConfigSource, Gates, LoadedConfig, load_config
 from npucore.contracts.artifacts import Normalised
-from npucore.contracts.errors import InputError
+from npucore.contracts.errors import InputError, listed
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.dataset import Dataset, open_dataset
 from npucore.data.feed import Feed
@@ -25,10 +25,13 @@ from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
 from npucore.host.cache import Cache
 from npucore.host.digests import digest, file_digest
 from npucore.host.progress import Progress
+from npucore.latency.choosing import Forecaster
+from npucore.latency.refining import Measurement
 from npucore.metrics import GOOD_SQNR_DB
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.project.calibration import CachedCalibration
 from npucore.project.importing import import_to_cache
+from npucore.project.measurements import measured_targets, read_measurements
 from npucore.project.pipeline_check import require_pipeline_fits
 from npucore.runtime.workers.client import Workers
 from npucore.vision.pipeline import Pipeline
@@ -50,6 +53,7 @@ class Project:
         self.workers = workers
         self.notes: list[str] = []
         self._datasets: dict[_DataKey, Dataset] = {}
+        self._measurements: dict[tuple[str, str | None], list[Measurement]] = {}
 
         self.extensions = resolve_extensions(loaded)
         self.rows = resolve_rows(loaded, self.extensions.needed_by_bundles)
@@ -74,6 +78,8 @@ class Project:
                 self._bound_to_model(row, normalised) if isinstance(row, ResolvedRow) else row
                 for row in self.rows
             ]
+        if self.config.measurements is not None:
+            self._check_measurements(self.config.measurements)
 
     @property
     def valid_rows(self) -> list[ResolvedRow]:
@@ -97,6 +103,33 @@ class Project:
         if row.is_auto and not gates.limits_accuracy:
             return gates.model_copy(update={"min_sqnr_db": GOOD_SQNR_DB})
         return gates
+
+    def forecaster(self, row: ResolvedRow) -> Forecaster:
+        """Return what gives the row a latency without a device."""
+        predictor, table = row.predictor, self.config.measurements
+        if predictor is None or table is None:
+            return Forecaster(predictor, row.target)
+        key = row.backend, row.target
+        if key not in self._measurements:
+            self._measurements[key] = read_measurements(
+                table, row, predictor, self._normalised_path
+            )
+        return Forecaster(predictor, row.target, self._measurements[key])
+
+    def _normalised_path(self, model: Path | None) -> Path:
+        """Return the normalised form of another model, or of the config's own."""
+        if model is None or model.resolve() == self.config.model.resolve():
+            return self.model.path
+        config = {"model": model.absolute(), "backends": "ort"}
+        with open_project(config, progress=False) as other:
+            return other.model.path
+
+    def _check_measurements(self, table: Path) -> None:
+        """Read the table before any work starts, and note the lines that no row can use."""
+        rows = [row for row in self.valid_rows if self.forecaster(row).predictor is not None]
+        unused = measured_targets(table) - {str(row.target).casefold() for row in rows}
+        if unused:
+            self.notes.append(f"No row's prediction uses the timings on {listed(sorted(unused))}.")
 
     def calibration(self) -> CachedCalibration | None:
         """Return the samples that calibrate. Raise InputError if a row needs some and has none."""

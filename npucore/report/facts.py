@@ -72,10 +72,31 @@ def ran_on(row: ComparedRow) -> str:
 def latency_source(latency: Latency) -> str:
     """Return where a latency came from, and what it leaves out."""
     chip = f" for {latency.estimated_for}" if latency.estimated_for else ""
+    if latency.source == "predicted":
+        return "predicted"
     kinds = {"measured": "measured", "vendor_estimate": "estimate", "roofline": "lower bound"}
     mean = ", mean" if latency.is_mean else ""
     part = ", accelerator only" if latency.is_partial else ""
     return kinds[latency.source] + chip + mean + part
+
+
+def interval(latency: Latency) -> str:
+    """Return the two ends of a latency's interval, in milliseconds."""
+    ends = (latency.low_ms or latency.p50_ms, latency.high_ms or latency.p50_ms)
+    return "-".join(f"{end:.2g}" if end < 10 else f"{end:.0f}" for end in ends)
+
+
+def _interval(row: ComparedRow) -> str | None:
+    return interval(row.latency) if row.latency and row.latency.source == "predicted" else None
+
+
+def _estimate(source: str, row: ComparedRow) -> str | None:
+    if row.estimate is None or row.estimate.source != source:
+        return None
+    is_other_chip = row.estimate.estimated_for != row.target
+    chip = f" for {row.estimate.estimated_for}" if is_other_chip else ""
+    part = ", accelerator only" if row.estimate.is_partial else ""
+    return milliseconds(row.estimate.p50_ms) + chip + part
 
 
 def precision(row: BuiltRow) -> str:
@@ -195,7 +216,10 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
         add(f"  {title}", partial(_shared_figure, name))
     add("Latency ms", lambda row: milliseconds(row.latency.p50_ms) if row.latency else None)
     add("  source", lambda row: latency_source(row.latency) if row.latency else None)
+    add("  80% interval", _interval)
     add("  p90, p99", _tail_latency)
+    add("  vendor's est.", partial(_estimate, "vendor_estimate"))
+    add("  lower bound", partial(_estimate, "roofline"))
     add("Artifact", lambda row: size(row.artifact_bytes) if row.artifact_bytes else None)
     add("Nodes acc./CPU", placement)
     add("  crossing", _crossing)
@@ -261,6 +285,8 @@ def step_lines(steps: Sequence[StepReport]) -> Iterator[list[str]]:
 def percentiles(latency: Latency) -> str:
     """Return a latency's median, its 99th percentile and its source."""
     tail = "" if latency.p99_ms is None else f", p99 {milliseconds(latency.p99_ms)} ms"
+    if latency.source == "predicted":
+        tail = f", 80% interval {interval(latency)} ms"
     return f"p50 {milliseconds(latency.p50_ms)} ms{tail} ({latency_source(latency)})"
 
 

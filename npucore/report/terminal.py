@@ -16,7 +16,7 @@ from npucore.contracts.diagnosis import Diagnosis
 from npucore.contracts.errors import counted, listed
 from npucore.contracts.records import Document
 from npucore.contracts.tuning import Tuning
-from npucore.report import facts, findings
+from npucore.report import estimates, facts, findings
 
 _TITLE_WIDTH, _CELL_WIDTH = 16, 21
 _COLOURS = {"fit": "green", "doubtful": "yellow", "unfit": "red"}
@@ -165,6 +165,21 @@ class Terminal:
             self._labelled(spec.name, str(spec))
         for warning in result.warnings:
             self._labelled("warning", warning, "yellow")
+
+    @_view.register
+    def _estimates(self, result: results.Estimates) -> None:
+        rows = result.results
+        self._table(*estimates.latency_table(rows))
+        if dearest := estimates.layer_table(rows):
+            self._say(f"The layers that cost most in {dearest[0]}:")
+            self._table(*dearest[1])
+        if not estimates.is_grid(rows):
+            self._remarks(result.notes, rows)
+            return
+        self._say("Brackets hold the 80% interval. A star marks a figure with a remark.")
+        for warning, chips in estimates.remarks_by_chip(rows).items():
+            self._labelled(", ".join(chips) or "All", warning, "yellow")
+        self._remarks(result.notes, [row for row in rows if row.status != "ok"])
 
     @_view.register
     def _export(self, result: results.ExportResult) -> None:

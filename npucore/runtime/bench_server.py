@@ -52,7 +52,7 @@ class BenchServer:
         warnings = list(execution.warnings)
         if not execution.is_real:
             warnings.append(f"The time of {execution.description} says nothing about the target.")
-            return updated(untimed, latency=self._manifest.estimate, warnings=warnings)
+            return updated(untimed, warnings=warnings)
         first_input, frames = self._read(data)
         latency = self._session.profile(first_input, warmup, runs).latency
         warnings += latency.warnings

@@ -9,6 +9,7 @@ from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Compiled, Latency, Rewritten
 from npucore.contracts.bundle import MANIFEST, Manifest, Part, QuantizerName
 from npucore.contracts.errors import BackendError, listed
+from npucore.contracts.latency import Workload
 from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import TensorSpec
 from npucore.host.digests import index_folder
@@ -39,6 +40,7 @@ class ManifestWriter:
         simulation: str | None = None,
         parts: Sequence[Part] = (),
         estimate: Latency | None = None,
+        workload: Workload | None = None,
         warnings: Sequence[str] = (),
     ) -> Manifest:
         """Write the manifest with a checksum of each file in `folder`, and return it."""
@@ -64,6 +66,7 @@ class ManifestWriter:
             parts=tuple(parts),
             compiled=compiled,
             estimate=estimate,
+            workload=workload,
             rewrites=self.rewrites,
             versions=dict(self.versions),
             warnings=tuple(dict.fromkeys((*warnings, *compiled.warnings))),

@@ -48,7 +48,7 @@ def test_names_and_layouts_come_back_as_the_users(version, backend, toolchain, w
         row(backend, toolchain=toolchain) | {"samples": 3, "execute_on": "vendor_simulator"},
     )
     assert min(output.sqnr_db for output in result.outputs.values()) > 28
-    assert (result.processor, result.latency) == ("npu", None)
+    assert (result.processor, result.latency.source, result.estimate) == ("npu", "predicted", None)
     assert "qnn-net-run of SDK" in result.executor
     assert any("not libSNPE" in warning for warning in result.warnings) == (backend == "snpe")
     if version is not None:

@@ -54,6 +54,8 @@ class RecipeChooser:
             [calibration.dataset.digest if calibration else None, self._data.reference.digest],
             [project.gates_of(row).model_dump(), project.config.verify],
             [row.execute_on, row.samples, row.timeout],
+            repr(project.forecaster(row).measurements),
+            row.predictor is None,
         )
         chosen = project.cache.fetch_value("auto", key, _Chosen, search)[0]
         return replace(row, recipe=chosen.recipe, choice=chosen.choice), not searches
@@ -111,7 +113,8 @@ def _fate(trial: Trial, tuned: TunedRow) -> str:
     if "sqnr_db" in trial.metrics:
         figures.append(f"{trial.metrics['sqnr_db']:.1f} dB in simulation")
     if trial.estimate is not None and trial.estimate.source != "roofline":
-        figures.append(f"an estimated {trial.estimate.p50_ms:.3g} ms")
+        kind = "a predicted" if trial.estimate.source == "predicted" else "an estimated"
+        figures.append(f"{kind} {trial.estimate.p50_ms:.3g} ms")
     if tuned.chosen is not None and trial.title == tuned.chosen.title:
         ending = "chosen"
     else:

@@ -210,7 +210,7 @@ def _has_estimate(trial: Trial) -> bool:
 
 
 def _costs(trials: list[Trial]) -> list[float]:
-    """Return the backend's estimates if it has one for all, or else our own measure."""
+    """Return the predicted or estimated latencies if all have one, or else our own measure."""
     if all(map(_has_estimate, trials)):
         return [trial.estimate.p50_ms for trial in trials if trial.estimate]
     return [trial.bit_operations for trial in trials]

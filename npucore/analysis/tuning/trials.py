@@ -13,7 +13,7 @@ from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_fo
 from npucore.analysis.tuning.effort import TuningData
 from npucore.analysis.tuning.promotions import Promotion, bit_operations, promotion_order
 from npucore.building.builder import Builder
-from npucore.building.compile import estimate_latency
+from npucore.building.compile import estimate_latency, whole_workload
 from npucore.building.converted import Converted
 from npucore.building.quantize import QuantizedRow, quantize_row
 from npucore.building.simulation import Simulation
@@ -21,6 +21,7 @@ from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Latency
 from npucore.contracts.errors import BackendError, listed
+from npucore.contracts.latency import Workload
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import Record, updated
@@ -32,6 +33,7 @@ from npucore.evaluation.gates import LATENCY_GATE, accuracy_gates
 from npucore.evaluation.scoring import Scores, score
 from npucore.graph.files import load_model
 from npucore.host.digests import digest
+from npucore.latency.planned import as_quantized
 from npucore.project.project import Project
 from npucore.runtime.timing import sum_of_parts
 
@@ -43,6 +45,11 @@ _ResultT = TypeVar("_ResultT")
 
 class OutOfTimeError(Exception):
     """The row's share of the time budget is spent."""
+
+
+class _Price(Record):
+    workload: Workload
+    estimate: Latency | None
 
 
 class _Simulated(Record):
@@ -109,19 +116,22 @@ class TrialRunner:
         return self._passes(self._simulate(title, trial.recipe, positions).scores)
 
     def priced(self, trial: Trial) -> Trial:
-        """Return the trial with the backend's latency estimate, if the backend makes one."""
+        """Return the trial with the latency that `compare` would show without a device."""
 
-        def price(row: ResolvedRow, scratch: Path) -> list[Latency | None]:
-            parts = self._quantize(row).on_target.values()
+        def price(row: ResolvedRow, scratch: Path) -> _Price:
+            parts = [part.quantized for part in self._quantize(row).on_target.values()]
             with self._project.workers.take(row) as worker:
-                return [estimate_latency(worker, part.quantized)[0] for part in parts]
+                answers = [estimate_latency(worker, part)[0] for part in parts]
+            estimates = [answer for answer in answers if answer is not None]
+            estimate = None
+            if len(estimates) == len(parts):
+                estimate = sum_of_parts(estimates) if self._converted.is_split else estimates[0]
+            workloads = [as_quantized(part, row.recipe, row.rules).workload() for part in parts]
+            return _Price(workload=whole_workload(self._converted, workloads), estimate=estimate)
 
-        answers = self._cached(list[Latency | None], price, trial.recipe, f"pricing {trial.title}")
-        estimates = [estimate for estimate in answers if estimate is not None]
-        if len(estimates) < len(answers):
-            return trial
-        estimate = sum_of_parts(estimates) if self._converted.is_split else estimates[0]
-        return updated(trial, estimate=estimate)
+        found = self._cached(_Price, price, trial.recipe, f"pricing {trial.title}")
+        latency, _ = self._project.forecaster(self.row).latency(found.workload, found.estimate)
+        return updated(trial, estimate=latency)
 
     @property
     def wanted_sqnr_db(self) -> float | None:

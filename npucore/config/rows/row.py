@@ -12,6 +12,7 @@ from npucore.config.rows.recipes import checked_recipe, valid_name
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.backend import Row
 from npucore.contracts.errors import InputError, listed
+from npucore.contracts.latency import Predictor
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.results import AutoChoice
@@ -64,6 +65,11 @@ class ResolvedRow(Row[Any]):
     def rules(self) -> TargetRules:
         """Return the arithmetic of the row's target."""
         return self.plugins.backend.rules(self.for_plugins)
+
+    @property
+    def predictor(self) -> Predictor | None:
+        """Return the costs from which the row's latency is predicted, if its backend has any."""
+        return self.plugins.backend.predictor(self.for_plugins)
 
     @property
     def needs_converter(self) -> bool:

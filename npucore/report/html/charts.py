@@ -12,6 +12,8 @@ from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.report import facts
 from npucore.report.html.plots import Axis
 
+_HIGHEST_PLOTTED_DB = 80.0
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -37,6 +39,7 @@ class Chart:
     gate: float | None
     ceiling: float = math.inf
     """The value from which a bar runs off the scale, since it would flatten the others."""
+    is_logarithmic: bool = False
 
     @cached_property
     def axis(self) -> Axis:
@@ -44,7 +47,33 @@ class Chart:
         values = [0.0, self.gate or 0.0]
         for mark in self.marks:
             values += [mark.value, mark.tick or 0.0, *(mark.interval or ())]
+        if self.is_logarithmic:
+            return Axis.logarithmic(values)
         return Axis.around(value for value in values if value < self.ceiling)
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    """A TradeOff plots each row's SQNR against its latency."""
+
+    across: Axis
+    up: Axis
+    points: Sequence[tuple[Mark, float]]
+    """Each row's latency, with its SQNR."""
+
+
+def trade_off(report: Report) -> TradeOff | None:
+    """Return the plot, if at least two rows have both figures."""
+    # A lower bound would always look like the best buy.
+    points = [
+        (_latency(row, row.latency), min(_fidelity(row).value, _HIGHEST_PLOTTED_DB))
+        for row in report.results
+        if row.latency and row.latency.source != "roofline" and "sqnr_db" in row.metrics
+    ]
+    if len(points) < 2:
+        return None
+    across = Axis.logarithmic(end for mark, _ in points for end in mark.interval or ())
+    return TradeOff(across, Axis.around(decibels for _, decibels in points), points)
 
 
 def charts_of(report: Report) -> list[Chart]:
@@ -70,9 +99,11 @@ def charts_of(report: Report) -> list[Chart]:
         ),
         Chart(
             "Latency, ms",
-            "Hatched bars are not measurements. Compare only bars with the same source.",
+            "The axis is logarithmic. Hollow points are not measurements, and a prediction has "
+            "its 80% interval.",
             [_latency(row, row.latency) for row in rows if row.latency],
             gates.get("max_latency_ms"),
+            is_logarithmic=True,
         ),
         Chart(
             "Artifact size, MB",
@@ -104,7 +135,11 @@ def _drop(row: ComparedRow, metric: str) -> Mark:
 def _latency(row: ComparedRow, latency: Latency) -> Mark:
     is_measured = latency.source == "measured"
     source = facts.latency_source(latency) + (f" on {facts.ran_on(row)}" if is_measured else "")
-    return Mark(row.name, latency.p50_ms, facts.milliseconds(latency.p50_ms), source, is_measured)
+    ms = latency.p50_ms
+    interval = (ms, ms)
+    if latency.source == "predicted" and latency.low_ms and latency.high_ms:
+        interval = (latency.low_ms, latency.high_ms)
+    return Mark(row.name, ms, facts.milliseconds(ms), source, is_measured, interval)
 
 
 def _size(row: ComparedRow) -> Mark:

@@ -10,14 +10,15 @@ from npucore.contracts.results import Report
 from npucore.contracts.tuning import Tuning
 from npucore.report import facts, findings
 from npucore.report.html import plots
-from npucore.report.html.charts import charts_of
+from npucore.report.html.charts import charts_of, trade_off
 from npucore.report.templates import template
 
 
 def render_page(report: Report) -> str:
     """Return the page of `compare`."""
     lines = facts.comparison_lines(report.results)
-    return _render("report", report=report, lines=lines, charts=charts_of(report))
+    charts = {"charts": charts_of(report), "trade_off": trade_off(report)}
+    return _render("report", report=report, lines=lines, **charts)
 
 
 def render_models(report: ModelsReport, pictures: Mapping[str, str]) -> str:

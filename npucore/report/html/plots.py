@@ -18,6 +18,19 @@ class Axis:
     low: float
     high: float
     ticks: list[float]
+    is_logarithmic: bool = False
+
+    @classmethod
+    def logarithmic(cls, values: Iterable[float]) -> "Axis":
+        """Return an axis that holds all the values, with ticks at 1, 2 and 5 or at powers of 10."""
+        positive = sorted(value for value in values if value > 0) or [1]
+        least, most = positive[0] / 1.1, positive[-1] * 1.1
+        powers = range(math.floor(math.log10(least)), math.ceil(math.log10(most)) + 1)
+        leads = (1, 2, 5) if most < 100 * least else (1,)
+        steps = [float(f"{lead}e{power}") for power in powers for lead in leads]
+        low = max(step for step in steps if step <= least)
+        high = min(step for step in steps if step >= most)
+        return cls(low, high, [step for step in steps if low <= step <= high], is_logarithmic=True)
 
     @classmethod
     def around(cls, values: Iterable[float]) -> "Axis":
@@ -33,6 +46,8 @@ class Axis:
     def at(self, value: float) -> float:
         """Return a value's position in percent. A value beyond an end is drawn at that end."""
         clipped = min(max(value, self.low), self.high)
+        if self.is_logarithmic:
+            return round(100 * math.log(clipped / self.low, self.high / self.low), 2)
         return round(100 * (clipped - self.low) / (self.high - self.low), 2)
 
 

@@ -12,6 +12,7 @@ from npucore_ascend.methods import METHODS
 from npucore_ascend.options import AscendOptions, AscendRow, family_of, precision_mode_of
 from npucore_ascend.runtime import AscendRuntime
 from npucore_ascend.socs import FAMILIES, SOCS
+from npucore_ascend.timings import predictor_of
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -67,6 +68,9 @@ class AscendBackend(sdk.Backend[AscendOptions]):
             per_channel_ops=frozenset({"Conv", "ConvTranspose"}),
             custom_ops=frozenset(row.options.custom_ops),
         )
+
+    def predictor(self, row: AscendRow) -> sdk.Predictor | None:
+        return predictor_of(row)
 
     def cannot_fuse(self, row: AscendRow, fusion: sdk.Fusion) -> str | None:
         if row.options.batch_gears or row.options.image_gears:

@@ -12,6 +12,7 @@ from npucore.sdk import (
     Converter,
     Fusion,
     InputError,
+    Predictor,
     Runtime,
     TargetRules,
     UnavailableError,
@@ -36,6 +37,7 @@ from npucore_qualcomm.target.options import (
     vtcm_mb_of,
 )
 from npucore_qualcomm.target.rules import rules_of
+from npucore_qualcomm.target.timings import predictor_of
 from npucore_qualcomm.wheel.node_check import check_with_htp
 
 _WITHOUT_SDK = ("wheel", "appbuilder")
@@ -137,6 +139,9 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
         if on_hexagon(row) and not soc_of(row).fp16:
             return f"{steps[0]} needs float arithmetic, which {row.target} does not have."
         return None
+
+    def predictor(self, row: QualcommRow) -> Predictor | None:
+        return predictor_of(row)
 
     def toolchain(self, row: QualcommRow) -> Mapping[str, str]:
         versions = {}

@@ -1,0 +1,111 @@
+"""This module implements `npucore estimate`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from npucore.building.builder import Builder
+from npucore.building.compile import whole_workload
+from npucore.building.converted import Converted
+from npucore.building.outcomes import outcome_of
+from npucore.config.rows.failures import RowError, at_stage
+from npucore.config.rows.plugins import Plugins
+from npucore.config.rows.row import InvalidRow, ResolvedRow, make_row
+from npucore.config.single import ConfigSource
+from npucore.contracts.artifacts import Review
+from npucore.contracts.errors import InputError
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import Recipe
+from npucore.contracts.results import EstimatedRow, Estimates, LayerCost
+from npucore.discovery.registry import BACKENDS, installed
+from npucore.latency.fitting import time_of
+from npucore.latency.layers import read_layers
+from npucore.latency.planned import as_expected
+from npucore.latency.predict import costs_at
+from npucore.project.project import Project, open_project
+
+_PRECISIONS = (Precision.FP16, Precision.W8A16, Precision.W8A8)
+_CONFIG_SUFFIXES = {".yaml", ".yml", ".json"}
+_DEAREST_LAYERS = 5
+_NOTE = (
+    "These are predictions from published timings of other models, not measurements. "
+    "`npucore check` tells whether a chip takes the model."
+)
+
+
+def estimate(source: ConfigSource, *, all_chips: bool = False, progress: bool = False) -> Estimates:
+    """Return each row's predicted latency. This needs no data and no device.
+
+    Given a model in place of a config, or `all_chips`, it covers every chip and precision that can
+    be predicted.
+    """
+    if not isinstance(source, Mapping) and Path(source).suffix.lower() not in _CONFIG_SUFFIXES:
+        source, all_chips = {"model": source, "backends": "ort"}, True
+    with open_project(source, progress=progress) as project:
+        rows: list[ResolvedRow | InvalidRow] = [*_every_row()] if all_chips else project.rows
+        estimator = _Estimator(project)
+        results = [outcome_of(project, row, EstimatedRow, estimator.row, None) for row in rows]
+        return Estimates(notes=(*project.notes, _NOTE), results=tuple(results))
+
+
+def _every_row() -> Iterator[ResolvedRow]:
+    """Yield a row for each chip and precision. A chip goes to the first backend that has it."""
+    seen = set()
+    for name in sorted(installed(BACKENDS)):
+        try:
+            with at_stage("setup"):
+                plugins = Plugins(name)
+                targets = plugins.backend.targets(plugins.backend.options())
+        except (RowError, InputError):
+            continue  # `npucore backends` says what is wrong with it.
+        for target in targets:
+            for precision in _PRECISIONS:
+                recipe = Recipe(precision=precision)
+                try:
+                    row = make_row(plugins, target=target, options={}, recipe=recipe)
+                except InputError:
+                    continue  # The chip does not have this precision.
+                if row.predictor is not None and (target, precision) not in seen:
+                    seen.add((target, precision))
+                    yield replace(row, name=f"{name}-{target}-{precision}")
+
+
+class _Estimator:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._read_layers = cache(read_layers)
+
+    def row(self, row: ResolvedRow) -> EstimatedRow:
+        """Return the row's prediction, for the model before any rewrite unless the row is split."""
+        forecaster = self._project.forecaster(row)
+        result = EstimatedRow(**row.identity, precision=row.recipe.precision)
+        if forecaster.predictor is None or row.precompiled is not None:
+            reason = (
+                "Nothing predicts this row. `compare` times it, or gives its compiler's estimate."
+            )
+            return result.model_copy(update={"warnings": (reason,)})
+        converted = Converted.unsplit(self._project.model, Review(verdicts=()))
+        if row.cuts or row.cpu_until or row.allow_cpu_fallback:
+            converted = Builder(self._project, row).convert()
+        networks = [
+            as_expected(self._read_layers(part.model.path), row.recipe, row.rules)
+            for part in converted.parts
+            if not part.on_cpu
+        ]
+        workloads = [network.workload() for network in networks]
+        latency, remarks = forecaster.latency(whole_workload(converted, workloads), None)
+        if row.is_auto:
+            remarks += (f"This is for {row.recipe.precision}. auto may need a dearer recipe.",)
+        costs = [
+            LayerCost(
+                node=layer.name,
+                op_type=layer.op_type,
+                ms=time_of(work, costs_at(forecaster.predictor, precision).ms_per_unit),
+            )
+            for network in (networks if latency else ())
+            for layer, precision, work in network.work_by_layer()
+        ]
+        dearest = sorted(costs, key=lambda cost: cost.ms, reverse=True)[:_DEAREST_LAYERS]
+        changes = {"latency": latency, "warnings": remarks, "layers": tuple(dearest)}
+        return result.model_copy(update=changes)

@@ -1,0 +1,69 @@
+"""This module reduces a graph to the facts about each node that decide its time."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from npucore.contracts.records import Record
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Layer(Record):
+    """A Layer is one node, without its weights' values."""
+
+    name: str
+    op_type: str
+    inputs: tuple[Shape, ...]
+    """The shapes of the operands that are not constant."""
+    outputs: tuple[Shape, ...]
+    weights: Shape = ()
+    """The shape of the largest constant operand."""
+    sources: tuple[str | None, ...] = ()
+    """The node that computes each of `inputs`, or None for an input of the model."""
+    is_output: bool = False
+    is_fused: bool = False
+    """True for a Relu or a Clip that the node ahead of it can do on the way."""
+    is_sized: bool = True
+    """False if a shape depends on the data, or the node holds a graph of its own."""
+    macs: int = 0
+    groups: int = 1
+    kernel: Shape = ()
+
+
+def read_layers(path: Path) -> list[Layer]:
+    """Return the layers of a normalised model, in the order in which they run."""
+    from npucore.graph.files import read_onnx  # ONNX is slow to import.
+
+    return [_layer_of(node) for node in read_onnx(path).graph]
+
+
+def _layer_of(node: "ir.Node") -> Layer:
+    from npucore.graph.editing import is_op, sole_reader, static_shape, subgraphs
+    from npucore.graph.summary import count_macs
+
+    operands = [value for value in node.inputs if value is not None]
+    varying = [value for value in operands if value.const_value is None]
+    constants = [v.const_value.shape.numpy() for v in operands if v.const_value is not None]
+    inputs, outputs = ([static_shape(v) for v in side] for side in (varying, node.outputs))
+    producers = [value.producer() for value in varying]
+    weights = max(constants, key=math.prod, default=())
+    follows_layer = bool(producers) and is_op(producers[0], "Conv", "ConvTranspose", "Gemm", "Add")
+    is_convolution = is_op(node, "Conv", "ConvTranspose")
+    return Layer(
+        name=str(node.name),
+        op_type=node.op_type,
+        inputs=tuple(shape or () for shape in inputs),
+        outputs=tuple(shape or () for shape in outputs),
+        weights=weights,
+        sources=tuple(producer and producer.name for producer in producers),
+        is_output=any(value.is_graph_output() for value in node.outputs),
+        is_fused=is_op(node, "Relu", "Clip") and follows_layer and sole_reader(varying[0]) is node,
+        is_sized=None not in (*inputs, *outputs) and not subgraphs(node),
+        macs=count_macs(node) or 0,
+        groups=node.attributes.get_int("group", 1),
+        kernel=weights[2:] if is_convolution else node.attributes.get_ints("kernel_shape") or (),
+    )

@@ -1,0 +1,52 @@
+"""This module picks the timed chip whose costs predict a row's latency."""
+
+from functools import cache
+from pathlib import Path
+
+from npucore.sdk import LatencyModel, Predictor
+from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of, vtcm_mb_of
+from npucore_qualcomm.target.socs import SOCS
+
+# The compiler's estimates are for these chips' twins, which have the same number in QNN.
+_ESTIMATED_CHIPS = {"qcs9100": "qcs9075", "sa8255": "sa8775"}
+_SAME_DESIGN = {"sm7325": "qcs6490", "sm8475": "sm8450"}
+_FULL_SPEED = {"burst", "sustained_high_performance", "high_performance"}
+
+
+@cache
+def _model() -> LatencyModel:
+    return LatencyModel.read(Path(__file__).with_name("latency.json"))
+
+
+def predictor_of(row: QualcommRow) -> Predictor | None:
+    """Return None for a row that is not on HTP, or that asks for the compiler's estimate."""
+    if runtime_of(row) != "htp" or "estimate_for" in row.options.model_fields_set:
+        return None
+    relative = _timed_relative(row)
+    if relative is None:
+        return None
+    chip, doubt = relative
+    doubts = {}
+    if chip != row.target:
+        doubts[f"the chip was never timed, and borrows the costs of {chip}."] = doubt
+    if vtcm_mb_of(row) < soc_of(row).vtcm_mb:
+        doubts["the timings are of models that had all of the chip's VTCM."] = 1.3
+    if row.options.performance_mode not in _FULL_SPEED:
+        doubts[f"the timings are at full speed, and not in {row.options.performance_mode}."] = 2.0
+    return Predictor(_model(), chip, doubts, _ESTIMATED_CHIPS)
+
+
+def _timed_relative(row: QualcommRow) -> tuple[str, float] | None:
+    """Return the nearest timed chip, and the factor by which the target may differ from it."""
+    target, soc = str(row.target), soc_of(row)
+    timed = {name: SOCS[name] for name in _model().chips}
+    if target in timed:
+        return target, 1.0
+    if target in _SAME_DESIGN:
+        return _SAME_DESIGN[target], 1.3
+    for name, other in timed.items():
+        if other.soc_model == soc.soc_model:
+            return name, 1.15
+    alike = [n for n, other in timed.items() if (other.arch, other.fp16) == (soc.arch, soc.fp16)]
+    alike.sort(key=lambda name: (abs(timed[name].vtcm_mb - soc.vtcm_mb), not name.startswith("sm")))
+    return (alike[0], 2.0) if alike else None
