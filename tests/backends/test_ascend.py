@@ -31,7 +31,8 @@ LAYERS = {
 
 def test_without_cann_the_bundle_holds_the_command_and_no_om(workspace):
     (row,) = npucore.compare(workspace.config("ascend"), workspace.out).results
-    assert (row.executed_on, row.latency.source) == ("emulator", "roofline")
+    assert (row.latency.source, row.estimate.source) == ("predicted", "roofline")
+    assert row.executed_on == "emulator"
     assert row.metrics["sqnr_db"] > 30
     bundle = workspace.out / "ascend"
     assert not list(bundle.glob("*.om"))

@@ -39,7 +39,8 @@ def test_a_moved_binary_runs_on_the_simulator_with_a_labelled_estimate(workspace
         "emulator",
     )
     assert htp.metrics["sqnr_db"] == pytest.approx(ours.metrics["sqnr_db"], abs=2)
-    assert (htp.latency.source, htp.latency.estimated_for) == ("vendor_estimate", "qcs9100")
+    assert (htp.latency.source, htp.latency.estimated_for) == ("predicted", "sm8650")
+    assert (htp.estimate.source, htp.estimate.estimated_for) == ("vendor_estimate", "qcs9100")
     assert (htp.placement.accelerator_nodes, htp.placement.cpu_nodes) == (5, 0)
     assert htp.costs["ddr_read_bytes"] > 0
     assert (npu.status, npu.stage) == ("unavailable", "run")
@@ -67,7 +68,8 @@ def test_the_oldest_the_newest_and_a_users_own_chip(workspace):
     old, new, own = npucore.compare(workspace.config(*rows), workspace.out).results
     assert min(row.metrics["sqnr_db"] for row in (old, new, own)) > 25
     assert [compiled_for(workspace.out / r["name"]) for r in rows] == [(35, 2), (87, 4), (68, 4)]
-    assert (old.latency, new.latency.estimated_for) == (None, "sa8797")
+    assert (old.latency, new.estimate.estimated_for) == (None, "sa8797")
+    assert any("borrows the costs of sm7750" in warning for warning in own.warnings)
 
 
 ASK_EVERY_CHIP = """
