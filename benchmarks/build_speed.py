@@ -26,7 +26,9 @@ def main(config: str) -> None:
         forward = time.perf_counter() - start
         data = run.limited("calibration", SAMPLES)
         plain = run.ours(**data, quantization={}).seconds
-        print(f"Forward: {forward:.1f} s. Build on ort: {plain:.1f} s, {plain / forward:.1f} times.")
+        print(
+            f"Forward: {forward:.1f} s. Build on ort: {plain:.1f} s, {plain / forward:.1f} times."
+        )
         on_qnn = run.ours(**data, quantization={}, backends=["qnn"]).seconds
         auto = run.ours(**data, quantization={"precision": "auto"}, backends=["qnn"]).seconds
         print(f"Build on qnn: {on_qnn:.1f} s. With auto: {auto:.1f} s, {auto / on_qnn:.1f} times.")

@@ -24,6 +24,8 @@ def fitness_of(row: ComparedRow) -> Fitness:
         step = _remedy(row)
         if all(gate.gate == LATENCY_GATE for gate in missed):
             step = "Try fewer bits, a smaller input or another target, or time it on a device."
+            if row.latency and row.latency.source == "predicted":
+                reason += " That is the top of its predicted interval."
         return Fitness(verdict="unfit", reason=reason, next_step=step)
     return _doubt(row) or _fit(row)
 

@@ -42,13 +42,14 @@ def read_layers(path: Path) -> list[Layer]:
 
 
 def _layer_of(node: "ir.Node") -> Layer:
-    from npucore.graph.editing import is_op, sole_reader, static_shape, subgraphs
+    from npucore.graph.editing import is_op, is_unread, sole_reader, static_shape, subgraphs
     from npucore.graph.summary import count_macs
 
     operands = [value for value in node.inputs if value is not None]
     varying = [value for value in operands if value.const_value is None]
     constants = [v.const_value.shape.numpy() for v in operands if v.const_value is not None]
-    inputs, outputs = ([static_shape(v) for v in side] for side in (varying, node.outputs))
+    results = [node.outputs[0], *(value for value in node.outputs[1:] if not is_unread(value))]
+    inputs, outputs = ([static_shape(v) for v in side] for side in (varying, results))
     producers = [value.producer() for value in varying]
     weights = max(constants, key=math.prod, default=())
     follows_layer = bool(producers) and is_op(producers[0], "Conv", "ConvTranspose", "Gemm", "Add")
@@ -64,6 +65,6 @@ def _layer_of(node: "ir.Node") -> Layer:
         is_fused=is_op(node, "Relu", "Clip") and follows_layer and sole_reader(varying[0]) is node,
         is_sized=None not in (*inputs, *outputs) and not subgraphs(node),
         macs=count_macs(node) or 0,
-        groups=node.attributes.get_int("group", 1),
-        kernel=weights[2:] if is_convolution else node.attributes.get_ints("kernel_shape") or (),
+        groups=node.attributes.get_int("group", 1) if is_convolution else 1,
+        kernel=weights[2:] if is_convolution else (),
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from npucore.contracts.artifacts import Latency
 from npucore.contracts.errors import counted, listed
@@ -16,7 +17,7 @@ _NO_TIMINGS_DOUBT = 1.6
 _UNLIKE_DOUBT = 1.5
 _CPU_DOUBT = 3.0
 _FEW_MODELS = 10
-_LARGE_SHARE_OF_NODES = 0.1
+_LARGE_SHARE = 0.1
 _TIMED_IN_PLACE_OF = {Precision.W4A8: Precision.W8A8, Precision.W4A16: Precision.W8A16}
 # These are round figures for ONNX Runtime in float32 on one server core.
 _CPU_MS_PER_UNIT = {"layers": 2e-3, "macs": 2.5e-8, "norm_elements": 2e-6, "other_bytes": 2e-7}
@@ -24,6 +25,14 @@ _CPU_MS_PER_UNIT = {"layers": 2e-3, "macs": 2.5e-8, "norm_elements": 2e-6, "othe
 
 class UnpredictableError(Exception):
     """This error says, in a sentence for the report, why no timings support a prediction."""
+
+
+@dataclass(frozen=True)
+class _Prediction:
+    ms: float
+    low_ms: float
+    high_ms: float
+    remarks: tuple[str, ...]
 
 
 def costs_at(predictor: Predictor, precision: Precision) -> Costs:
@@ -50,61 +59,87 @@ def predict(
         raise UnpredictableError(
             f"No latency is predicted: the work of {listed(workload.unsized)} cannot be counted."
         )
-    times = _times(workload, predictor)
-    ms = sum(times.values())
-    costs = {precision: costs_at(predictor, precision) for precision in times}
-    # These are the logarithms of the interval's ends, relative to the prediction.
-    low, high = (
-        sum(math.log(costs[p].interval[end]) * time / ms for p, time in times.items())
-        for end in (0, 1)
-    )
-    doubts = {**predictor.doubts, **_thin_timings(times, predictor)}
-    doubts |= _unlike_the_timings(workload, predictor.model)
-    extra = [math.log(factor) for factor in doubts.values()]
-    low, high = -math.hypot(low, *extra), math.hypot(high, *extra)
-    remarks = [f"The predicted interval is widened: {doubt}" for doubt in doubts]
-
+    prediction = _on_accelerator(workload, predictor)
     if measurements:
-        predicted = [sum(_times(m.workload, predictor).values()) for m in measurements]
-        predicted = [t + _cpu_ms(m.workload) for t, m in zip(predicted, measurements, strict=True)]
-        shift, half_width = refine(workload, (high - low) / 2, measurements, predicted)
-        whole = (ms + _cpu_ms(workload)) * math.exp(shift)
-        remarks = [f"The prediction is refined by {counted(len(measurements), 'timing')} of yours."]
-        cpu_doubt = _cpu_ms(workload) * (_CPU_DOUBT - 1) * half_width / high
-        bounds = whole / math.exp(half_width), whole * math.exp(half_width) + cpu_doubt
-        return _latency(whole, bounds, target, remarks)
-
-    low_ms, high_ms = ms * math.exp(low), ms * math.exp(high)
-    excess = _excess(estimate, workload, predictor)
-    if excess > math.exp(high):
-        assert estimate is not None
-        ms, high_ms = ms * excess, high_ms * excess
-        remarks.append(
-            f"The prediction is raised {excess:.1f} times: the backend's own figure for "
-            f"{estimate.estimated_for} shows a slow path that the graph does not."
-        )
-    cpu_ms = _cpu_ms(workload)
-    if cpu_ms:
-        remarks.append(
-            f"The predicted latency has {cpu_ms:.2g} ms for the CPU's parts. That is a rough "
-            f"figure for one core, which may be off {_CPU_DOUBT:g} times either way."
-        )
-    bounds = low_ms + cpu_ms / _CPU_DOUBT, high_ms + cpu_ms * _CPU_DOUBT
-    return _latency(ms + cpu_ms, bounds, target, remarks)
-
-
-def _latency(
-    ms: float, bounds: tuple[float, float], target: str | None, remarks: Sequence[str]
-) -> Latency:
-    p50_ms, low_ms, high_ms = (float(f"{figure:.4g}") for figure in (ms, *bounds))
+        prediction = _refined(prediction, workload, predictor, measurements)
+    else:
+        prediction = _with_cpu(_above_floor(prediction, estimate, workload, predictor), workload)
+    figures = (prediction.ms, prediction.low_ms, prediction.high_ms)
+    p50_ms, low_ms, high_ms = (float(f"{figure:.4g}") for figure in figures)
     return Latency(
         source="predicted",
         p50_ms=p50_ms,
         low_ms=low_ms,
         high_ms=high_ms,
         estimated_for=target,
-        warnings=tuple(remarks),
+        warnings=prediction.remarks,
     )
+
+
+def _on_accelerator(workload: Workload, predictor: Predictor) -> _Prediction:
+    times = _times(workload, predictor)
+    ms = sum(times.values())
+    doubts = {**predictor.doubts, **_thin_timings(times, predictor)}
+    doubts |= _unlike_the_timings(workload, predictor.model)
+
+    def widening(end: int) -> float:
+        """Return the factor to one end. Each precision counts by its share of the time."""
+        intervals = ((costs_at(predictor, p).interval, time) for p, time in times.items())
+        fitted = sum(math.log(interval[end]) * time / ms for interval, time in intervals)
+        return math.exp(math.hypot(fitted, *map(math.log, doubts.values())))
+
+    remarks = tuple(f"The predicted interval is widened: {doubt}" for doubt in doubts)
+    return _Prediction(ms, ms / widening(0), ms * widening(1), remarks)
+
+
+def _above_floor(
+    prediction: _Prediction, estimate: Latency | None, workload: Workload, predictor: Predictor
+) -> _Prediction:
+    """Raise the prediction if the backend's own figure is above the interval for its chip."""
+    chip = estimate and predictor.estimated_chips.get(estimate.estimated_for or "")
+    if estimate is None or not chip:
+        return prediction
+    excess = estimate.p50_ms / sum(_times(workload, Predictor(predictor.model, chip)).values())
+    if excess <= prediction.high_ms / prediction.ms:
+        return prediction
+    remark = (
+        f"The prediction is raised {excess:.1f} times: the backend's own figure for "
+        f"{estimate.estimated_for} shows a slow path that the graph does not."
+    )
+    ms, high_ms = prediction.ms * excess, prediction.high_ms * excess
+    return _Prediction(ms, prediction.low_ms, high_ms, (*prediction.remarks, remark))
+
+
+def _with_cpu(prediction: _Prediction, workload: Workload) -> _Prediction:
+    cpu_ms = time_of(workload.cpu_work, _CPU_MS_PER_UNIT)
+    if not cpu_ms:
+        return prediction
+    remark = (
+        f"The predicted latency has {cpu_ms:.2g} ms for the CPU's parts. That is a rough figure "
+        f"for one core, which may be off {_CPU_DOUBT:g} times either way."
+    )
+    return _Prediction(
+        prediction.ms + cpu_ms,
+        prediction.low_ms + cpu_ms / _CPU_DOUBT,
+        prediction.high_ms + cpu_ms * _CPU_DOUBT,
+        (*prediction.remarks, remark),
+    )
+
+
+def _refined(
+    on_accelerator: _Prediction,
+    workload: Workload,
+    predictor: Predictor,
+    measurements: Sequence[Measurement],
+) -> _Prediction:
+    whole = _with_cpu(on_accelerator, workload)
+    timed = (measurement.workload for measurement in measurements)
+    predicted = [_with_cpu(_on_accelerator(other, predictor), other).ms for other in timed]
+    half_width = math.log(whole.high_ms / whole.low_ms) / 2
+    shift, half_width = refine(workload, half_width, measurements, predicted)
+    ms, factor = whole.ms * math.exp(shift), math.exp(half_width)
+    remark = f"The prediction is refined by {counted(len(measurements), 'timing')} of yours."
+    return _Prediction(ms, ms / factor, ms * factor, (remark,))
 
 
 def _times(workload: Workload, predictor: Predictor) -> dict[Precision, float]:
@@ -116,24 +151,12 @@ def _times(workload: Workload, predictor: Predictor) -> dict[Precision, float]:
     }
 
 
-def _cpu_ms(workload: Workload) -> float:
-    return time_of(workload.cpu_work, _CPU_MS_PER_UNIT)
-
-
-def _excess(estimate: Latency | None, workload: Workload, predictor: Predictor) -> float:
-    """Return how many times the backend's own figure is our prediction for the same chip."""
-    chip = estimate and predictor.estimated_chips.get(estimate.estimated_for or "")
-    if estimate is None or not chip:
-        return 0
-    return estimate.p50_ms / sum(_times(workload, Predictor(predictor.model, chip)).values())
-
-
 def _thin_timings(times: Mapping[Precision, float], predictor: Predictor) -> dict[str, float]:
     doubts = {}
     chip = predictor.chip
     for precision, time in times.items():
         costs = predictor.model.chips[chip].get(precision)
-        if time < _LARGE_SHARE_OF_NODES * sum(times.values()):
+        if time < _LARGE_SHARE * sum(times.values()):
             continue
         if costs is None or not costs.models:
             doubts[f"nothing was timed on {chip} in {precision}."] = _NO_TIMINGS_DOUBT
@@ -153,6 +176,6 @@ def _unlike_the_timings(workload: Workload, model: LatencyModel) -> dict[str, fl
     if workload.batch > model.largest_batch:
         remarks.append(f"no batch above {model.largest_batch} was timed.")
     untimed = {op: n for op, n in workload.operators.items() if op not in model.operators}
-    if sum(untimed.values()) > _LARGE_SHARE_OF_NODES * sum(workload.operators.values()):
+    if sum(untimed.values()) > _LARGE_SHARE * sum(workload.operators.values()):
         remarks.append(f"no timed model has {listed(sorted(untimed))}.")
     return dict.fromkeys(remarks, _UNLIKE_DOUBT)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npucore.contracts.latency import Workload
+from npucore.contracts.precision import Precision
 
 _DEVICE_SHARE = 0.3  # Of the error's variance.
 _TIMING_NOISE = 0.04
@@ -23,7 +24,6 @@ _SIZES = ("layers", "macs", "weight_bytes", "tile_bytes", "other_bytes")
 class Measurement:
     """A Measurement is the user's own timing of a model on a device."""
 
-    target: str
     workload: Workload
     ms: float
 
@@ -59,10 +59,9 @@ def _similarity(one: Workload, other: Workload) -> float:
         abs(_share(one, precision) - _share(other, precision))
         for precision in one.work.keys() | other.work.keys()
     ]
-    has_cpu = abs(math.log((one.cpu_work.get("macs", 0) + 1) / (other.cpu_work.get("macs", 0) + 1)))
-    return math.exp(-sum(sizes) / len(sizes) - sum(precisions) / 2 - has_cpu)
+    on_cpu = abs(math.log((one.cpu_work.get("macs", 0) + 1) / (other.cpu_work.get("macs", 0) + 1)))
+    return math.exp(-sum(sizes) / len(sizes) - sum(precisions) / 2 - on_cpu)
 
 
-def _share(workload: Workload, precision: str) -> float:
-    work = next((amounts for key, amounts in workload.work.items() if key == precision), {})
-    return work.get("layers", 0) / max(workload.total("layers"), 1)
+def _share(workload: Workload, precision: Precision) -> float:
+    return workload.work.get(precision, {}).get("layers", 0) / max(workload.total("layers"), 1)

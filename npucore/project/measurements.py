@@ -3,9 +3,8 @@
 import csv
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.bundle import MANIFEST, Manifest
@@ -29,8 +28,7 @@ class _Line(Settings):
     model: ConfigPath | None = None
     target: str | None = None
     precision: Precision | None = None
-    # A spreadsheet in much of Europe writes a decimal comma.
-    ms: Annotated[float, BeforeValidator(lambda text: text.replace(",", ".")), Field(gt=0, lt=1e7)]
+    ms: float = Field(gt=0, lt=1e7)
 
 
 def read_measurements(
@@ -66,7 +64,7 @@ def read_measurements(
                     f"{row.target} has no timings in {precision}, so this one refines nothing."
                 )
                 raise InputError(f"{where}: {problem} Remove it.") from None
-        measurements.append(Measurement(str(row.target), workload, line.ms))
+        measurements.append(Measurement(workload, line.ms))
     return measurements
 
 
@@ -92,6 +90,8 @@ def _read_lines(path: Path) -> list[tuple[int, _Line]]:
             raise InputError(f"{path}, line {number}: has more cells than {listed(headings)}.")
         pairs = zip(headings, map(str.strip, cells), strict=False)
         given = {key: cell for key, cell in pairs if cell and key in _Line.model_fields}
+        if delimiter == ";" and "ms" in given:  # Such a spreadsheet writes a decimal comma.
+            given["ms"] = given["ms"].replace(",", ".")
         try:
             if given:
                 found.append((number, _Line.model_validate(given, context={"base": path.parent})))

@@ -131,3 +131,9 @@ def test_an_interrupted_compare_keeps_its_finished_rows(workspace, monkeypatch):
     assert report.exit_code == 3
     assert "second" in (workspace.out / "report.html").read_text(encoding="utf-8")
     npucore.open_bundle(workspace.out / "ort").close()
+
+
+def test_recipes_are_priced_by_the_prediction_for_the_rows_own_chip(workspace):
+    config = workspace.config("ascend", quantization={"precision": "auto"})
+    (row,) = npucore.build(config, workspace.out).results
+    assert all("a predicted" in fate for fate in row.auto.tried.values())

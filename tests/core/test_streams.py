@@ -121,7 +121,11 @@ def test_bench_times_every_step_of_a_host(bundle, workspace):
 def test_bench_never_times_an_emulator(workspace):
     npucore.build(workspace.config("ascend"), workspace.out)
     result = npucore.bench(workspace.out / "ascend")
-    assert (result.executed_on, result.latency.source, result.steps) == ("emulator", "predicted", ())
+    assert (result.executed_on, result.latency.source, result.steps) == (
+        "emulator",
+        "predicted",
+        (),
+    )
     assert {result.cold_load_ms, result.cached_load_ms, result.frame, result.frames_per_second} == {
         None
     }

@@ -131,7 +131,8 @@ class TrialRunner:
 
         found = self._cached(_Price, price, trial.recipe, f"pricing {trial.title}")
         latency, _ = self._project.forecaster(self.row).latency(found.workload, found.estimate)
-        return updated(trial, estimate=latency)
+        # An estimate for another chip is no latency to show, but it still ranks the recipes.
+        return updated(trial, estimate=latency or found.estimate)
 
     @property
     def wanted_sqnr_db(self) -> float | None:

@@ -73,7 +73,9 @@ def trade_off(report: Report) -> TradeOff | None:
     if len(points) < 2:
         return None
     across = Axis.logarithmic(end for mark, _ in points for end in mark.interval or ())
-    return TradeOff(across, Axis.around(decibels for _, decibels in points), points)
+    # The margin leaves room for the names above and below the points.
+    up = Axis.around(decibels + margin for _, decibels in points for margin in (-2, 2))
+    return TradeOff(across, up, points)
 
 
 def charts_of(report: Report) -> list[Chart]:
