@@ -11,7 +11,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from scipy import signal
 from scipy.io import wavfile
-from sources import export, from_hub, from_wheel, save_samples
+from sources import from_hub, from_wheel, save_samples
 
 _SPLITS = ("calibration", "evaluation")
 _WHISPER = "Xenova/whisper-tiny"
@@ -117,15 +117,4 @@ def basic_pitch(folder: Path, data: Path) -> dict:
         sound = np.concatenate(_clips(data, split, 22050))
         windows = sound[: len(sound) // 43844 * 43844].reshape(-1, 1, 43844, 1)
         splits.append([{"serving_default_input_2:0": window} for window in windows[:32]])
-    return save_samples(folder, *splits)
-
-
-def wav2vec2(folder: Path, data: Path) -> dict:
-    splits = []
-    for split in _SPLITS:
-        sound = np.concatenate(_clips(data, split))
-        seconds = sound[: 32 * 16000].reshape(-1, 1, 16000)
-        splits.append([{"input_values": (one - one.mean()) / one.std()} for one in seconds])
-    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
-    export(model, splits[0][0], ["logits"], folder, dynamo=False)
     return save_samples(folder, *splits)

@@ -20,7 +20,7 @@ from npucore.contracts.bundle import MANIFEST, Manifest
 
 # The HTP simulator takes from milliseconds to several minutes for a sample.
 SAMPLES = {"silero": 256, "silero_16k": 256, "ocr_recogniser": 16, "magika": 16, "fastestdet": 16}
-SAMPLES |= {"detr": 1, "wav2vec2": 1, "dinov2": 1, "swin": 1}
+SAMPLES |= {"detr": 1, "dinov2": 1, "swin": 1}
 TOO_SLOW_TO_SIMULATE = {"piper", "whisper_encoder"}
 USUAL_SAMPLES = 4
 HEADINGS = (

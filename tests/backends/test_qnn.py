@@ -220,3 +220,11 @@ def test_a_refused_function_is_named_although_its_pieces_have_no_names(workspace
     config = workspace.use(model).config(qnn("half", quantization={"precision": "fp16"}))
     (row,) = npucore.check(config).results
     assert (row.status, [rewrite.node for rewrite in row.rewrites]) == ("ok", ["crop"])
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_dft_that_keeps_its_length_compiles(axis, workspace):
+    text = "(float[1,10,10,1] x) => (float[1,10,10,2] y) { y = DFT (x, , axis) }"
+    workspace.use(parse(text, opset=20, axis=np.array(axis)))
+    config = workspace.config(qnn("htp", samples=1), quantization={"precision": "fp16"})
+    assert npucore.compare(config, workspace.out).results[0].metrics["sqnr_db"] > 50

@@ -50,7 +50,11 @@ def dft(tape: Tape, node: ir.Node) -> Results:
     others = [other for other in range(len(before) - 1) if other != axis]
     order = [*others, axis, len(before) - 1]
     rows = tape("Reshape", tape.transpose(x, order), [-1, before[axis] * before[-1]])
-    product = tape("MatMul", rows, matrix.reshape(before[axis] * before[-1], -1))
+    # The result has its two parts ahead of its bins. In the input's own shape, HTP would take the
+    # product for a convolution over the parts, and fail to compile it.
+    columns = matrix.reshape(before[axis] * before[-1], after[axis], after[-1]).swapaxes(1, 2)
+    product = tape("MatMul", rows, columns.reshape(len(columns), -1))
+    order = [*others, len(before) - 1, axis]
     result = tape.reshape(product, [after[other] for other in order])
     return tape.transpose(result, np.argsort(order).tolist())
 
