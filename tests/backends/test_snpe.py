@@ -167,11 +167,11 @@ def test_no_damage_to_a_dlc_gives_anything_but_a_clear_error(workspace):
 def test_a_refused_node_can_run_on_the_cpu_between_two_real_binaries(workspace):
     model = parse(
         """(float[1,4,8,8] x) => (float[1,4,8,8] y) {
-            a = Conv (x, w)  b = Relu (a)  [deform] c = DeformConv (b, w, offsets)
+            a = Conv (x, w)  b = Relu (a)  [warp] c = GridSample <mode = "cubic"> (b, grid)
             d = Conv (c, w)  y = Add (d, b) }""",
-        opset=19,
+        opset=20,
+        grid=(1, 8, 8, 2),
         w=(4, 4, 1, 1),
-        offsets=(1, 2, 8, 8),
     )
     rows = [{"backend": backend, "allow_cpu_fallback": True} for backend in ("qnn", "snpe")]
     for row in npucore.compare(workspace.use(model).config(*rows), workspace.out).results:
@@ -180,13 +180,13 @@ def test_a_refused_node_can_run_on_the_cpu_between_two_real_binaries(workspace):
         assert row.placement.model_dump() == {
             "accelerator_nodes": 4,
             "cpu_nodes": 1,
-            "fallback": ("deform",),
+            "fallback": ("warp",),
             "parts": 3,
             "crossing_bytes": 2048,
         }
         assert row.estimate.is_partial
         assert not row.latency.is_partial
-        assert any("middle of heavy layers, at deform" in warning for warning in row.warnings)
+        assert any("middle of heavy layers, at warp" in warning for warning in row.warnings)
     assert len(list(workspace.out.glob("qnn/part-*/*.bin"))) == 2
 
 
