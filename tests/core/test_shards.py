@@ -55,7 +55,7 @@ def alone(workspace, config):
 @pytest.mark.slow
 def test_three_processes_give_the_report_of_one_and_timing_waits_for_them(many, monkeypatch):
     monkeypatch.setenv("DIARIST_CHIP", "chip1")
-    config = many.config(row(name="real", execute_on="device"), row(0.1), verify=False)
+    config = many.config(row(0.1), row(name="real", execute_on="device"), verify=False)
     shared = npucore.compare(config, many.out, jobs=3)
     simulated = [entry for entry in diary(many, "run") if entry["on"] == "vendor_simulator"]
     assert len({entry["sample"] for entry in simulated}) == len(simulated) == SAMPLES

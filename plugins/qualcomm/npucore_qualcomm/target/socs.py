@@ -47,15 +47,13 @@ def _soc(
     )
 
 
-# We found no VTCM size for sm7750, qcm6690, qcs8275 and sa7255. Theirs are low guesses, since a
-# binary for less VTCM than a chip has still loads.
 SOCS = {
     "msm8998": _soc(0, 62, 0, "Snapdragon 835", fp16=False),  # Older than QNN, so it has no number.
     "sm8150": _soc(12, 66, 0, "Snapdragon 855", 339, fp16=False),
     "sm8250": _soc(21, 66, 0, "Snapdragon 865", 356, fp16=False),
     "sm7325": _soc(35, 68, 2, "Snapdragon 778G", 475, fp16=False),
     "sm8350": _soc(30, 68, 4, "Snapdragon 888", 415, 439, fp16=False),
-    "sm7750": _soc(86, 73, 2, "Snapdragon 7 Gen 4", fp16=False),
+    "sm7750": _soc(86, 73, 4, "Snapdragon 7 Gen 4", fp16=False),
     "sm8450": _soc(36, 69, 8, "Snapdragon 8 Gen 1", 457, 482),
     "sm8475": _soc(42, 69, 8, "Snapdragon 8+ Gen 1", 530),
     "sm8550": _soc(43, 73, 8, "Snapdragon 8 Gen 2", 519, 536, 600, 601),
@@ -66,10 +64,10 @@ SOCS = {
     "sc8480xp": _soc(88, 81, 8, "Snapdragon X2 Elite"),
     "qcs6490": _soc(93, 68, 2, "IoT", 497, 498, fp16=False),
     "qcm6690": _soc(78, 73, 2, "IoT", fp16=False),
-    "qcs8275": _soc(82, 75, 4, "IoT"),
+    "qcs8275": _soc(82, 75, 8, "IoT"),
     "qcs9075": _soc(77, 73, 8, "IoT"),
     "qcs9100": _soc(77, 73, 8, "IoT"),
-    "sa7255": _soc(67, 75, 4, "Automotive"),
+    "sa7255": _soc(67, 75, 8, "Automotive"),
     "sa8295": _soc(39, 68, 8, "Automotive"),
     "sa8255": _soc(52, 73, 8, "Automotive"),
     "sa8775": _soc(52, 73, 8, "Automotive"),
