@@ -228,3 +228,22 @@ def test_a_dft_that_keeps_its_length_compiles(axis, workspace):
     workspace.use(parse(text, opset=20, axis=np.array(axis)))
     config = workspace.config(qnn("htp", samples=1), quantization={"precision": "fp16"})
     assert npucore.compare(config, workspace.out).results[0].metrics["sqnr_db"] > 50
+
+
+def test_a_group_norm_whose_gain_is_one_keeps_the_form_that_htp_gets_right(workspace):
+    model = parse(
+        """(float[1,16,8,8] x) => (float[1,16,8,8] y) {
+            a = Conv (x, w)  rows = Reshape (a, grouped)
+            normed = InstanceNormalization (rows, ones, zeros)  b = Reshape (normed, whole)
+            c = Mul (b, gain)  d = Add (c, bias)  y = Sigmoid (d) }""",
+        w=(16, 16, 1, 1),
+        grouped=np.array([1, 4, 256]),
+        whole=np.array([1, 16, 8, 8]),
+        ones=np.ones(4, np.float32),
+        zeros=np.zeros(4, np.float32),
+        gain=np.ones((16, 1, 1), np.float32),
+        bias=np.zeros((16, 1, 1), np.float32),
+    )
+    config = workspace.use(model).config(qnn("htp", samples=1), quantization={"precision": "w8a16"})
+    (row,) = npucore.compare(config, workspace.out).results
+    assert row.metrics["sqnr_db"] > 35

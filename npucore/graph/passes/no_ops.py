@@ -40,7 +40,7 @@ def _passed_on(node: ir.Node) -> ir.Value | None:
             content, other = constant(node.inputs[index]), node.inputs[1 - index]
             is_neutral = content is not None and (content == _NEUTRAL[node.op_type]).all()
             if is_neutral and shape is not None and static_shape(other) == shape:
-                return other
+                return None if _ends_a_group_norm(other) else other
         return None
     if node.op_type == "Where":
         tested = made_by(source, "IsNaN")
@@ -52,6 +52,16 @@ def _passed_on(node: ir.Node) -> ir.Value | None:
         chosen = node.inputs[1 if condition.any() else 2]
         return chosen if static_shape(chosen) == shape else None
     return source if _changes_nothing(node, source) else None
+
+
+def _ends_a_group_norm(value: ir.Value | None) -> bool:
+    """Return True for the input of the gain or the bias of a spelled-out GroupNormalization.
+
+    Compilers join that pattern into one operator, and some get it wrong without those two nodes.
+    """
+    gain = made_by(value, "Mul")
+    reshape = made_by(gain.inputs[0] if gain else value, "Reshape")
+    return reshape is not None and made_by(reshape.inputs[0], "InstanceNormalization") is not None
 
 
 def _is_safe_softmax(value: ir.Value | None) -> bool:
