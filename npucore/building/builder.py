@@ -91,10 +91,9 @@ class Builder:
         project, versions = self._project, self._manifests.versions
         inputs = model, row, project.pipeline.fusing(row.fuse), versions
         with at_stage("convert"):
-            converted, entry = project.cache.step(
+            return project.cache.step(
                 "converted", _converted, *inputs, workers=project.workers, progress=project.progress
-            )
-        return converted.with_paths(entry.path, model)
+            ).value
 
     def _rebuilder(self) -> "Rebuilder":
         from npucore.building.verifying.rebuilding import Rebuilder
@@ -228,4 +227,4 @@ def _converted(
     from npucore.building.conversion import convert
 
     with progress.step(f"{row.name}: checking"), workers.take(row) as worker:
-        return convert(model, row, pipeline, worker, folder)
+        return convert(model, row, pipeline, worker)

@@ -16,9 +16,10 @@ from npucore.contracts.stages import Sketcher
 from npucore.contracts.tensors import TensorSpec
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.graph import partition
-from npucore.graph.files import load_model, save_model
+from npucore.graph.files import load_model
 from npucore.graph.rewriter import Rewriter
 from npucore.graph.state import tie_state
+from npucore.graph.storing import store_model
 from npucore.quant.adapting.indices import rounded_indices
 from npucore.quant.engine import Engine
 from npucore.runtime.workers.client import RowWorker
@@ -26,22 +27,21 @@ from npucore.runtime.workers.client import RowWorker
 _MOST_ROUNDS = 16
 
 
-def convert(
-    original: Model, row: ResolvedRow, pipeline: Pipeline, worker: RowWorker, folder: Path
-) -> Converted:
+def convert(original: Model, row: ResolvedRow, pipeline: Pipeline, worker: RowWorker) -> Converted:
     """Return the model in nodes that the target takes, and split if some are for the CPU."""
+    folder = Path(tempfile.mkdtemp(dir=worker.process.folder))
     whole = worker.stages.convert(model=original, folder=folder)
     if (whole.inputs, whole.outputs) != (original.inputs, original.outputs):
         raise BackendError("the converter changed the model's inputs or outputs.")
     graph = load_model(whole)
     tie_state(graph, original.state)  # A converter that makes a new model drops the ties.
-    if row.legalise(graph) or whole.state != original.state:
-        whole = save_model(graph, folder / "legalised.onnx")
+    if row.legalise(graph) or whole != original:
+        whole = store_model(graph)
     fusable = row.rules.fuses_activation
     for_cpu = partition.behind_cuts(graph.graph, row.cuts, fusable)
     for_cpu |= partition.ahead_of(graph.graph, row.cpu_until, fusable)
     del graph  # The check loads its own copy, and a large model must not be held twice.
-    checker = _SupportChecker(row, pipeline, worker, folder, for_cpu)
+    checker = _SupportChecker(row, pipeline, worker, for_cpu)
     converted = checker.check(updated(whole, imported=original.imported))
     if converted.blocking:
         converted = _rewritten(converted, checker)
@@ -64,9 +64,7 @@ def _rewritten(first: Converted, checker: "_SupportChecker") -> Converted:
             break
         graph = rewriter.model
         row.legalise(graph)
-        whole = updated(
-            save_model(graph, checker.folder / "rewritten.onnx"), imported=first.whole.imported
-        )
+        whole = updated(store_model(graph), imported=first.whole.imported)
         converted = replace(checker, row=with_inherited_overrides(row, rewriter.expanded)).check(
             whole
         )
@@ -103,7 +101,6 @@ class _SupportChecker:
     row: ResolvedRow
     pipeline: Pipeline
     worker: RowWorker
-    folder: Path
     for_cpu: Collection[str]
 
     def check(self, whole: Model) -> Converted:
@@ -117,8 +114,6 @@ class _SupportChecker:
         model = load_model(whole)
         # One refusal can hide another, so the parts are checked again until no new node is refused.
         while True:
-            for stale in self.folder.glob("part-*"):
-                stale.unlink()
             for_cpu = {*self.for_cpu, *(verdict.node for verdict in refused)}
             fusable = self.row.rules.fuses_activation
             partitions = partition.split(model.graph, for_cpu, fusable, self.row.boundaries)
@@ -127,9 +122,9 @@ class _SupportChecker:
                     f"the target takes no node of the model: {listed(sorted(for_cpu))}."
                 )
             parts = []
-            for index, piece in enumerate(partitions):
+            for piece in partitions:
                 extracted = partition.extract(model, piece, partitions)
-                part = save_model(extracted, self.folder / f"part-{index}.onnx")
+                part = store_model(extracted)
                 if whole.imported:
                     values = [
                         value for node in piece.nodes for value in (*node.inputs, *node.outputs)

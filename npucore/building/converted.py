@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from npucore.config.rows.failures import RowError
@@ -66,16 +65,6 @@ class Converted(Record):
             for verdict in self.review.verdicts
             if verdict.node not in added or verdict.status == "unsupported"
         )
-
-    def with_paths(self, folder: Path, original: Model) -> Self:
-        """Return a copy that points at the files again, after their folder has moved."""
-
-        def relocated(model: Model) -> Model:
-            path = original.path if model.digest == original.digest else folder / model.path.name
-            return updated(model, path=path)
-
-        parts = [updated(part, model=relocated(part.model)) for part in self.parts]
-        return updated(self, whole=relocated(self.whole), parts=parts)
 
 
 @dataclass(frozen=True)

@@ -42,27 +42,27 @@ class FusionPlan:
         ahead = [*self.ahead] if position == self._entry else []
         return self._pipeline.fusing([*ahead, *(self.behind if position == self._exit else ())])
 
-    def ahead_on_cpu(self, folder: Path) -> list[Model]:
+    def ahead_on_cpu(self) -> list[Model]:
         """Return the preprocess steps as a part for the CPU, unless the first part takes them."""
         frame = fusion_of(self._pipeline, self._whole.inputs).frame
         if frame is None or self._entry is not None:
             return []
         from npucore.domains.vision.onnx_steps import preprocess_model
-        from npucore.graph.files import save_model
+        from npucore.graph.storing import store_model
 
         steps = preprocess_model(self.ahead, frame, self._whole.inputs[0])
-        return [save_model(steps, folder / "preprocess.onnx")]
+        return [store_model(steps)]
 
-    def behind_on_cpu(self, folder: Path) -> list[Model]:
+    def behind_on_cpu(self) -> list[Model]:
         """Return the same for the postprocess steps."""
         if not self.behind or self._exit is not None:
             return []
         from npucore.domains.vision.onnx_steps import postprocess_model
-        from npucore.graph.files import save_model
+        from npucore.graph.storing import store_model
 
         size = _box_space(self._pipeline, self._whole.inputs[0])
         steps = postprocess_model(self.behind, self._whole.outputs, size)
-        return [save_model(steps, folder / "postprocess.onnx")]
+        return [store_model(steps)]
 
 
 def fuse_into(
@@ -76,7 +76,7 @@ def fuse_into(
     if not pipeline.fused:
         return quantized
     from npucore.graph.editing import Editor
-    from npucore.graph.files import save_model
+    from npucore.graph.storing import store_model
     from npucore.quant.operands import computes_on_floats
     from npucore.quant.writers.aimet import write_encodings
     from npucore.quant.writers.float16 import simulate_float16
@@ -94,24 +94,23 @@ def fuse_into(
         added = (node for node in extended.graph if node.name not in original.nodes)
         return {str(node.name): precision for node in added if computes_on_floats(node)}
 
-    folder = Path(tempfile.mkdtemp(dir=scratch))
     extended = extend(quantized.source)
     precisions = quantized.plan.precisions | added_precisions(extended, quantized.source)
     plan = updated(quantized.plan, precisions=precisions)
-    if quantized.encodings is not None:
-        write_encodings(extended.graph, plan, quantized.encodings)
-    source = save_model(extended, folder / "float.onnx")
-    model = save_model(extend(quantized.model), folder / "model.onnx")
+    encodings = quantized.encodings and Path(tempfile.mkdtemp(dir=scratch), "encodings.json")
+    if encodings is not None:
+        write_encodings(extended.graph, plan, encodings)
+    source = store_model(extended)
+    model = store_model(extend(quantized.model))
     simulation = None if quantized.simulation is None else model
     if quantized.simulation is not None and rules.float32_runs_as_float16:
         extended = extend(quantized.simulation)
         added = added_precisions(extended, quantized.simulation)
         simulate_float16(Editor(extended), updated(plan, precisions=added))
-        simulation = save_model(extended, folder / "simulation.onnx")
+        simulation = store_model(extended)
     fusion = fusion_of(pipeline, network_inputs)
-    return updated(
-        quantized, source=source, model=model, simulation=simulation, fusion=fusion, plan=plan
-    )
+    models = {"source": source, "model": model, "simulation": simulation}
+    return updated(quantized, **models, fusion=fusion, plan=plan, encodings=encodings)
 
 
 def with_fused_steps(

@@ -15,16 +15,20 @@ def copy_models(
     models: Mapping[str, Mapping[str, Path]], folder: Path
 ) -> dict[str, dict[str, Path]]:
     """Copy each variant's files, given by their roles such as "model", and return the copies."""
-    if SOLE in models:
-        return {SOLE: {role: _copy_whole(path, folder) for role, path in models[SOLE].items()}}
+    from npucore.graph.files import read_onnx, write_onnx
     from npucore.graph.shared_weights import copy_with_shared_weights
 
     copies: dict[Path, Path] = {}
     for name, files in models.items():
         for role, path in files.items():
-            stem = name if role == "model" else f"{name}.{role}"
+            stem = ".".join(filter(None, [name, "" if name and role == "model" else role]))
             copies.setdefault(path, folder / f"{stem}.onnx")
-    copy_with_shared_weights({new: old for old, new in copies.items()}, folder / _SHARED_WEIGHTS)
+    if SOLE in models:
+        for old, new in copies.items():
+            write_onnx(read_onnx(old), new)
+    else:
+        originals = {new: old for old, new in copies.items()}
+        copy_with_shared_weights(originals, folder / _SHARED_WEIGHTS)
     return {name: {role: copies[p] for role, p in files.items()} for name, files in models.items()}
 
 
@@ -44,10 +48,3 @@ def copy_quantized(variants: Mapping[str, Quantized], folder: Path) -> dict[str,
             encodings = shutil.copyfile(encodings, folder / file)
         results[name] = updated(variants[name], **moved, encodings=encodings)
     return results
-
-
-def _copy_whole(path: Path, folder: Path) -> Path:
-    for file in (path, path.with_name(f"{path.name}.data")):
-        if file.exists() and not (folder / file.name).exists():
-            shutil.copyfile(file, folder / file.name)
-    return folder / path.name

@@ -1,8 +1,8 @@
 """Quantize a converted row into a program, for both the compiler and the simulation."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -91,8 +91,7 @@ def quantize_alike(
     progress = project.progress.step(f"{row.name}: quantizing")
     if type(quantizer) is Engine and row.recipe.quantizer != "vendor":
         inputs = quantizer, parts, unrounded, project.versions
-        each, entry = project.cache.step("quantized", _by_engine, *inputs, progress=progress)
-        return {name: _with_paths(one, entry.path.joinpath) for name, one in each.items()}
+        return project.cache.step("quantized", _by_engine, *inputs, progress=progress).value
     apart = (_APART,) if len(parts) > 1 and row.recipe.has_integers else ()
     with progress:
         each = {
@@ -122,29 +121,7 @@ def _by_engine(
         jobs[name].folder.mkdir()
     with progress:
         results = quantize_variants(engine, [*jobs.values()], unrounded=unrounded)
-    _remove_all_but(results, folder)
-    relative = (_with_paths(one, lambda path: path.relative_to(folder)) for one in results)
-    return dict(zip(jobs, relative, strict=True))
-
-
-def _with_paths(quantized: Quantized, moved: Callable[[Path], Path]) -> Quantized:
-    models = {key: value for key, value in quantized if isinstance(value, Model)}
-    plan, encodings = quantized.plan, quantized.encodings
-    return updated(
-        quantized,
-        **{key: updated(model, path=moved(model.path)) for key, model in models.items()},
-        plan=plan.model_copy(update={"block_file": plan.block_file and moved(plan.block_file)}),
-        encodings=encodings and moved(encodings),
-    )
-
-
-def _remove_all_but(results: Iterable[Quantized], folder: Path) -> None:
-    """Keep the forms that a model took on the way out of the cache."""
-    kept = {value.path for one in results for _, value in one if isinstance(value, Model)}
-    for model in set(folder.rglob("*.onnx")) - kept:
-        for file in (model, model.with_name(f"{model.name}.data")):
-            with suppress(OSError):  # Windows keeps a file that is still mapped.
-                file.unlink()
+    return dict(zip(jobs, results, strict=True))
 
 
 def _float_parts(converted: Converted, samples: CachedCalibration | None) -> dict[int, FloatPart]:
@@ -166,22 +143,19 @@ def _with_fused_steps(
     scratch: Path,
 ) -> ProgramVariant[QuantizedPart]:
     """Return one variant, with the fused steps in its outer parts or else in parts of their own."""
-    plan, folder = (
-        FusionPlan(converted.whole, converted.parts, pipeline),
-        Path(tempfile.mkdtemp(dir=scratch)),
-    )
-    links: list[tuple[Model, QuantizedPart | None]] = [(m, None) for m in plan.ahead_on_cpu(folder)]
+    plan = FusionPlan(converted.whole, converted.parts, pipeline)
+    links: list[tuple[Model, QuantizedPart | None]] = [(m, None) for m in plan.ahead_on_cpu()]
     for at, piece in enumerate(converted.parts):
         part = on_target.get(at)
         if part is not None:
             own = plan.of_part(at)
-            quantized = fuse_into(part.quantized, own, converted.whole.inputs, row, folder)
+            quantized = fuse_into(part.quantized, own, converted.whole.inputs, row, scratch)
             samples = part.calibration
             if samples and quantized.fusion and quantized.fusion.frame:
                 samples = samples.feeding(own, quantized.source.inputs)
             part = replace(part, quantized=quantized, calibration=samples, fused_steps=own.fused)
         links.append((part.quantized.source if part else piece.model, part))
-    links += [(model, None) for model in plan.behind_on_cpu(folder)]
+    links += [(model, None) for model in plan.behind_on_cpu()]
     return ProgramVariant(
         inputs=links[0][0].inputs if plan.ahead else converted.whole.inputs,
         outputs=links[-1][0].outputs if plan.behind else converted.whole.outputs,

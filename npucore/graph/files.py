@@ -21,7 +21,7 @@ SMALL_BYTES = 1024
 """The size up to which a tensor stays in the model file, where ONNX's tools can read shapes."""
 
 # The newest that ONNX Runtime 1.24 loads, which is the oldest release that npucore allows.
-_NEWEST_IR_VERSION = 13
+NEWEST_IR_VERSION = 13
 NEWEST_OPSET = 25
 
 
@@ -71,33 +71,34 @@ def load_model(model: Model) -> ir.Model:
     return read_onnx(model.path)
 
 
-def write_onnx(graph: ir.Model, path: Path, *, is_scratch: bool = False) -> list[Path]:
-    """Write the model, and return its files. Large weights go beside it, in `<name>.data`.
-
-    So do all weights of a scratch file, since that is several times faster.
-    """
-    graph.ir_version = min(graph.ir_version, _NEWEST_IR_VERSION)
+def write_onnx(graph: ir.Model, path: Path) -> list[Path]:
+    """Write the model, and return its files. Large weights go beside it, in `<name>.data`."""
+    graph.ir_version = min(graph.ir_version, NEWEST_IR_VERSION)
     weights = path.with_name(f"{path.name}.data")
     tensors = [value.const_value for value in graph.graph.initializers.values()]
     is_large = sum(tensor.nbytes for tensor in tensors if tensor is not None) > _EMBED_LIMIT
-    is_external = is_scratch or is_large or any(external_tensors(graph))
     with naming_in_errors(path):
         ir.save(
-            graph,
+            graph if is_large else ir.external_data.load_to_model(graph),
             path,
             format="protobuf",
-            external_data=weights.name if is_external else None,
+            external_data=weights.name if is_large else None,
             size_threshold_bytes=SMALL_BYTES + 1,
         )
-    return [path, weights] if is_external and weights.exists() else [path]
+    return [path, weights] if is_large and weights.exists() else [path]
 
 
 def save_model(graph: ir.Model, path: Path) -> Model:
     """Write `graph` to `path`. A large model's weights go beside it, in `<name>.data`."""
     files = write_onnx(graph, path)
+    return model_at(path, graph, digest([file_digest(file) for file in files]))
+
+
+def model_at(path: Path, graph: ir.Model, content_digest: str) -> Model:
+    """Return the record of a graph that has been written to `path`."""
     return Model(
         path=path,
-        digest=digest([file_digest(file) for file in files]),
+        digest=content_digest,
         inputs=tuple(describe(value) for value in true_inputs(graph)),
         outputs=tuple(describe(value) for value in graph.graph.outputs),
         nodes={str(node.name): node.op_type for node in graph.graph},
@@ -109,7 +110,7 @@ def copy_onnx(source: Path, destination: Path) -> None:
     """Write a copy of an ONNX file and its weights that the oldest allowed ONNX Runtime loads.
 
     A file that another tool wrote has that tool's IR version, and may import opsets that it does
-    not use. `source` and `destination` may be the same file, unless it has external weights.
+    not use. `source` and `destination` may be the same file, unless its weights are large.
     """
     from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 

@@ -16,9 +16,7 @@ from npucore.graph.files import (
     NEWEST_OPSET,
     describe,
     read_onnx,
-    save_model,
     true_inputs,
-    write_onnx,
 )
 from npucore.graph.folding import fold_constants
 from npucore.graph.likely_state import state_notes
@@ -45,6 +43,7 @@ from npucore.graph.passes.zero_tests import replace_sums_in_zero_tests
 from npucore.graph.rewrites.applying import agree
 from npucore.graph.sessions import cpu_session, infer
 from npucore.graph.state import expand_ties, require_feedable, tie_state
+from npucore.graph.storing import store_model, store_onnx
 
 LEAST_OPSET = 13  # The first with per-channel quantization.
 
@@ -58,11 +57,10 @@ def normalise(
     source: Path,
     edits: Edits,
     probe: Callable[[Sequence[TensorSpec], Mapping[str, str]], Sample],
-    folder: Path,
     custom_ops: Collection[str] = (),
     passes: Sequence[Callable[[ir.Model], object]] = (),
 ) -> Normalised:
-    """Write the normalised model into `folder`.
+    """Return the normalised model.
 
     `probe` supplies the sample for the check, given the inputs and the ties of the state.
     """
@@ -73,7 +71,7 @@ def normalise(
     shapes, edit_notes = apply_edits(model, edits)
     reference = None
     if repeats or edits.changes_interface:
-        reference = write_onnx(model, folder / "reference.onnx")[0]
+        reference = store_onnx(model)
     notes += edit_notes + fix_input_shapes(model, shapes)
     inputs = [describe(value) for value in true_inputs(model)]
     output_names = [str(value.name) for value in model.graph.outputs]
@@ -100,7 +98,7 @@ def normalise(
     notes += expansions.faults
     if expected and (dynamic_layers or expansions.nodes):
         # Each expansion was checked alone. Over many integer layers, single steps would add up.
-        expected = _run_original(source, write_onnx(editor.model, folder / "model.onnx")[0], sample)
+        expected = _run_original(source, store_onnx(editor.model), sample)
     notes += fix_forced_ranges(editor, sample) if expected else []
     editor = _simplified(editor, edits.has_encodings)
     notes += _lower_new_opset(editor.model)
@@ -110,7 +108,7 @@ def normalise(
     )(editor.model)
     notes += _describe_outputs(editor.graph, expected)
     tie_state(editor.model, state)
-    normalised = save_model(editor.model, folder / "model.onnx")
+    normalised = store_model(editor.model)
     require_feedable(normalised)
     notes += state_notes(editor.graph, normalised.inputs, normalised.outputs, state)
 
@@ -125,7 +123,7 @@ def normalise(
     imported = lift_encodings(editor)
     if imported:
         notes.append("The model is already quantized. Integer rows keep its encodings.")
-        normalised = save_model(editor.model, folder / "model.onnx")
+        normalised = store_model(editor.model)
     expanded = {
         name: tuple(
             sorted({_final_owner(n, editor.absorbed) for n in nodes} & normalised.nodes.keys())

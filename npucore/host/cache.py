@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from filelock import FileLock
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from npucore.contracts.bundle import MANIFEST, Bundle, FileEntry, Manifest
 from npucore.contracts.errors import InputError
@@ -22,6 +23,7 @@ from npucore.host.files import naming_in_errors
 from npucore.host.keys import code_digest, key_of
 from npucore.host.known_digests import known_digest
 from npucore.host.leases import Lease
+from npucore.host.store import open_store
 
 _ValueT = TypeVar("_ValueT")
 _VALUE = "value.json"
@@ -33,6 +35,8 @@ _LEAST_ROOM = 0.01
 
 class _Index(Document):
     files: dict[str, FileEntry]
+    stored: dict[str, int] = {}
+    """The size of each file of the store that the entry's value refers to."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Cache:
         with self._folder.explaining_errors():
             self._lease = Lease(self._folder.leases)
             self._folder.sweep()
+        self._store = open_store()
 
     def fetch(self, kind: str, key: str, produce: Callable[[Path], object]) -> CacheEntry:
         """Return the entry for `key`. If it is missing or damaged, `produce` fills a new folder.
@@ -84,7 +89,7 @@ class Cache:
         with ExitStack() as stack:
             with self._folder.explaining_errors():
                 stack.enter_context(FileLock(entry.with_suffix(".lock")))
-            was_cached = _is_sound(entry)
+            was_cached = self._is_sound(entry)
             added = 0 if was_cached else self._make(entry, produce)
             _mark_as_used(entry)
         if not was_cached:
@@ -97,18 +102,38 @@ class Cache:
         """Return the result of `function(folder, *inputs, **services)`, computed once only.
 
         The key comes from the function and the inputs. `services` must not change the result. The
-        function may leave files in `folder`, and its return annotation says how to store its value.
+        function may leave files in `folder` or in the store, and its value may have their paths.
+        Its return annotation says how to keep that value.
         """
         adapter = TypeAdapter(inspect.signature(function).return_annotation)
 
         def produce(folder: Path) -> None:
             value = function(folder, *inputs, **services)
             if value is not None:
-                (folder / _VALUE).write_bytes(adapter.dump_json(value))
+                text = adapter.dump_json(value)
+                for mark, place in self._places(folder).items():
+                    text = text.replace(place, mark)
+                (folder / _VALUE).write_bytes(text)
 
         entry = self.fetch(kind, key_of(function, inputs), produce)
         file = entry.path / _VALUE
-        return Stepped(adapter.validate_json(file.read_bytes() if file.exists() else "null"), entry)
+        text = file.read_bytes() if file.exists() else b"null"
+        for mark, place in self._places(entry.path).items():
+            text = text.replace(mark, place)
+        return Stepped(adapter.validate_json(text), entry)
+
+    def _places(self, folder: Path) -> dict[bytes, bytes]:
+        """Return how paths start in JSON, by the marks that let an entry or the cache move."""
+        places = {"\0entry": folder, "\0store": self._store.path}
+        return {to_json(mark)[:-1]: to_json(path)[:-1] for mark, path in places.items()}
+
+    def _is_sound(self, entry: Path) -> bool:
+        try:
+            index = _Index.read(entry / _INDEX)
+        except InputError:
+            return False
+        is_whole = first_damaged(entry / _CONTENT, index.files, known_digest) is None
+        return is_whole and self._store.claim(index.stored)
 
     def unchecked_folder(self, kind: str, *inputs: object) -> Path:
         """Return the inputs' folder for many small files, which the caller checks one by one."""
@@ -135,11 +160,14 @@ class Cache:
             with naming_in_errors(root.parent, in_place_of=root):
                 produce(partial / _CONTENT)
                 files = index_folder(partial / _CONTENT, known_digest)
-                _Index(files=files).write(partial / _INDEX)
+                value = (partial / _CONTENT / _VALUE).read_bytes() if _VALUE in files else b""
+                stored = self._store.files_named_in(value)
+                _Index(files=files, stored=stored).write(partial / _INDEX)
                 partial.rename(entry)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-        return sum(file.size for file in files.values()) + (entry / _INDEX).stat().st_size
+        sizes = [*(file.size for file in files.values()), *stored.values()]
+        return sum(sizes) + (entry / _INDEX).stat().st_size
 
     def _make_room(self, added: int) -> None:
         limit = self._folder.limit
@@ -154,11 +182,3 @@ def _mark_as_used(entry: Path) -> None:
     now = time.time_ns()  # The file system's own clock ticks too slowly to put entries in order.
     with suppress(OSError):
         os.utime(entry, ns=(now, now))
-
-
-def _is_sound(entry: Path) -> bool:
-    try:
-        index = _Index.read(entry / _INDEX)
-    except InputError:
-        return False
-    return first_damaged(entry / _CONTENT, index.files, known_digest) is None

@@ -18,8 +18,9 @@ from npucore.host.leases import Leases, is_free
 FOLDER_VARIABLE, LIMIT_VARIABLE = "NPUCORE_CACHE_DIR", "NPUCORE_CACHE_LIMIT"
 PARTIAL = ".partial"
 _DEFAULT_LIMIT = "20GB"
-_KEY_LENGTH = 32  # 128 bits are plenty, and Windows limits the length of a path.
-_ENTRY = re.compile(rf"[a-z]+-[0-9a-f]{{{_KEY_LENGTH}}}")
+KEY_LENGTH = 32  # 128 bits are plenty, and Windows limits the length of a path.
+STORED_FILE = re.compile(rf"(?:graph|weights)-[0-9a-f]{{{KEY_LENGTH}}}\.(?:onnx|data)")
+_ENTRY = re.compile(rf"[a-z]+-[0-9a-f]{{{KEY_LENGTH}}}")
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)?|\.[0-9]+) *(?:b|([kmgt])(i?)b?)")
 
 
@@ -38,7 +39,7 @@ def parse_limit(text: str, source: str) -> int | None:
 
 @dataclass(frozen=True)
 class StoredEntry:
-    """One folder of the cache."""
+    """One folder of the cache, or one file of its store."""
 
     name: str
     size: int
@@ -60,10 +61,11 @@ class CacheFolder:
         require_unicode(self.root.parent, f"Set {FOLDER_VARIABLE} to another folder.")
         self.limit = parse_limit(os.environ.get(LIMIT_VARIABLE) or _DEFAULT_LIMIT, LIMIT_VARIABLE)
         self.leases = Leases(self.root)
+        self.store = self.root / "store"
 
     def path_of(self, kind: str, key: str) -> Path:
         """Return the folder of an entry. `key` is a digest."""
-        return self.root / f"{kind}-{key[:_KEY_LENGTH]}"
+        return self.root / f"{kind}-{key[:KEY_LENGTH]}"
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -82,6 +84,11 @@ class CacheFolder:
         for path in self._ours(""):
             with suppress(OSError):  # Another process has just removed it.
                 found.append(StoredEntry(path.name, _size_of(path), path.stat().st_mtime_ns))
+        for path in self.store.glob("*"):
+            with suppress(OSError):
+                if STORED_FILE.fullmatch(path.name):
+                    status = path.stat()
+                    found.append(StoredEntry(path.name, status.st_size, status.st_atime_ns))
         return sorted(found, key=lambda entry: entry.last_used)
 
     def trim(self, limit: int | None) -> tuple[list[StoredEntry], list[StoredEntry]]:
@@ -114,14 +121,21 @@ class CacheFolder:
             for partial in self._ours(PARTIAL):
                 if partial.stem not in in_use:
                     self._retire(partial.name)
+            for partial in self.store.glob(f"*{PARTIAL}"):
+                if (name := STORED_FILE.match(partial.name)) and name[0] not in in_use:
+                    with suppress(OSError):
+                        partial.unlink()
         for retired in self._ours(".retired"):  # This is the slow part, so nobody waits for it.
             shutil.rmtree(retired, ignore_errors=True)
 
     def _retire(self, name: str) -> bool:
-        """Take a folder out of use in one step. Return False if it has to stay for now."""
-        path = self.root / name
+        """Take an entry out of use in one step. Return False if it has to stay for now."""
+        path = (self.store if STORED_FILE.fullmatch(name) else self.root) / name
         try:
-            path.rename(self.path_of("old", uuid.uuid4().hex).with_suffix(".retired"))
+            if path.parent == self.store:
+                path.unlink()
+            else:
+                path.rename(self.path_of("old", uuid.uuid4().hex).with_suffix(".retired"))
         except OSError:  # Windows refuses while some program has one of its files open.
             return not path.exists()
         return True

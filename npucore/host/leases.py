@@ -53,12 +53,12 @@ class Lease:
             lock.acquire()
         weakref.finalize(self, _end, lock, self._path)
 
-    def add(self, name: str) -> None:
-        """Keep the entry of this name, which need not exist yet."""
-        if name not in self._names:
-            with self._leases.locked(), self._path.with_suffix(".names").open("ab") as names:
-                names.write(f"{name}\n".encode())
-            self._names.add(name)
+    def add(self, *names: str) -> None:
+        """Keep the entries of these names, which need not exist yet."""
+        if new := set(names) - self._names:
+            with self._leases.locked(), self._path.with_suffix(".names").open("ab") as file:
+                file.write("".join(f"{name}\n" for name in new).encode())
+            self._names |= new
 
 
 def is_free(lock: Path) -> bool:

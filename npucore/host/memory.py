@@ -3,8 +3,9 @@
 import ctypes
 import gc
 import sys
-from glob import escape
 from pathlib import Path
+
+from npucore.host.store import open_store
 
 _LARGE_BYTES = 64 << 20
 
@@ -23,5 +24,5 @@ def make_room(weight_bytes: int) -> None:
 
 
 def make_room_after(model: Path) -> None:
-    """Do the same once the ONNX file at `model` has been run or rewritten."""
-    make_room(sum(file.stat().st_size for file in model.parent.glob(f"{escape(model.name)}*")))
+    """Do the same once the stored graph at `model` has been run or rewritten."""
+    make_room(sum(open_store().files_named_in(model.name.encode()).values()))

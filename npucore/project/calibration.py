@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -116,13 +115,12 @@ class CachedCalibration:
         kind, step = ("moments", _moments) if with_moments else ("statistics", _statistics)
         return self.cache.step(kind, step, self, updated(model, imported=None)).entry.path
 
-    def observe(self, model: Model, scratch: Path, moments_folder: Path | None) -> _Observed:
+    def observe(self, model: Model, moments_folder: Path | None) -> _Observed:
         """Run the samples through the model. Write the moments too, if there is a folder."""
         from npucore.quant.statistics.calibrating import calibrate
 
         samples = self._varying(self._named(partial(self.progress.track, "Calibrating")))
-        with tempfile.TemporaryDirectory(dir=scratch) as name:
-            return calibrate(model, samples, self._count, Path(name), moments_folder)
+        return calibrate(model, samples, self._count, moments_folder)
 
     @cached_property
     def own_inferences(self) -> int:
@@ -190,7 +188,7 @@ class CachedCalibration:
 
 
 def _moments(folder: Path, calibration: CachedCalibration, model: Model) -> None:
-    observed = calibration.observe(model, folder, folder)
+    observed = calibration.observe(model, folder)
     calibration.cache.step("statistics", _statistics, calibration, model, observed=observed)
 
 
@@ -199,6 +197,6 @@ def _statistics(
 ) -> None:
     from npucore.quant.statistics.files import write_statistics
 
-    statistics, extremes = observed or calibration.observe(model, folder, None)
+    statistics, extremes = observed or calibration.observe(model, None)
     write_statistics(statistics, folder)
     (folder / _EXTREMES).write_text(json.dumps(extremes), encoding="utf-8")

@@ -56,4 +56,4 @@ def normalised(
     from npucore.graph.normalise import normalise
 
     with progress:
-        return normalise(source.path, Edits(*edits), probe, folder, custom_ops, extensions.passes())
+        return normalise(source.path, Edits(*edits), probe, custom_ops, extensions.passes())

@@ -16,7 +16,6 @@ from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Model, Normalised
 from npucore.contracts.errors import InputError, listed, unknown_name
 from npucore.contracts.program import SOLE
-from npucore.contracts.records import updated
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.closed_loop import with_sequences
 from npucore.data.dataset import Dataset, open_dataset, spread
@@ -78,8 +77,7 @@ class Project:
         self.cache = Cache()
 
         require_unicode(self.config.model)
-        path = self._as_onnx()
-        self.source = source = Source(path, self._digest_model(path))
+        self.source = source = self._as_onnx()
         self._variant_inputs = self._find_variant_inputs(source)
         each = {name: self._normalise(source, name) for name in self._variant_inputs.names}
         *_, normalised = each.values()
@@ -92,7 +90,7 @@ class Project:
         self.variants: dict[str, Model] = {name: one.model for name, one in each.items()}
         """Each normalised variant by its name, the smallest first."""
         self.preparer = self._preparer_for(self.model.inputs, self.model.state)
-        self._reference_paths = {name: one.reference or path for name, one in each.items()}
+        self._reference_paths = {name: one.reference or source.path for name, one in each.items()}
 
         with loaded.named_in_errors():
             require_one_state(self.variants)
@@ -261,31 +259,32 @@ class Project:
             self.notes += [note for note in self._datasets[key].remarks if note not in self.notes]
         return self._datasets.get(key)
 
-    def _as_onnx(self) -> Path:
+    def _as_onnx(self) -> Source:
         config = self.config
         if config.language is not None:
             with self.progress.step("Writing the decoder"):
                 converted = convert_folder(config.model, config.language, self.cache)
             self.language = converted.processor
-            return converted.decoder
+            return Source(converted.decoder, converted.decoder.stem)
         imported = import_to_cache(config.model, config.shapes, self.extensions, self.cache)
         if imported is None:
-            return config.model
+            return self._source_at(config.model)
         decibels = imported.sqnr_db
         agreement = "exactly" if decibels >= SQNR_LIMIT_DB else f"to {decibels:.0f} dB"
         self.notes.append(f"Imported from {imported.format}, whose outputs it matches {agreement}.")
-        return imported.model
+        return self._source_at(imported.model)
 
-    def _digest_model(self, path: Path) -> str:
-        """Return the model file's SHA-256, or a digest that covers its external weights too."""
+    def _source_at(self, path: Path) -> Source:
+        """Return the file with its SHA-256, or a digest that covers its external weights too."""
         if not path.is_file():
             raise self.loaded.fault(f"model: {path} does not exist. Check the path.")
         names = self.cache.step(
-            "weights", loading.weight_files, path, on_miss=self._start_workers
+            "source", loading.weight_files, path, on_miss=self._start_workers
         ).value
         weights = [path.parent / name for name in names]
         digests = [file.is_file() and known_digest(file) for file in weights]
-        return digest(known_digest(path), digests) if weights else known_digest(path)
+        own = known_digest(path)
+        return Source(path, digest(own, digests) if weights else own)
 
     def _start_workers(self) -> None:
         """Start what the first row of a new model will need, while ONNX loads."""
@@ -312,18 +311,13 @@ class Project:
         inputs = source, self._edits(variant), custom_ops, self.extensions, self.versions
         progress = self.progress.step(f"Normalising {variant or 'the model'}")
         try:
-            normalised, entry = self.cache.step(
+            return self.cache.step(
                 "model", loading.normalised, *inputs, probe=self.probe, progress=progress
-            )
+            ).value
         except InputError as error:
             if variant == SOLE or not str(error).startswith((str(source.path), "state: output")):
                 raise
             raise self.loaded.fault(str(error), f"variants.{variant}: ") from error
-        return updated(
-            normalised,
-            model=updated(normalised.model, path=entry.path / "model.onnx"),
-            reference=normalised.reference and entry.path / "reference.onnx",
-        )
 
     def probe(self, inputs: Sequence[TensorSpec], state: Mapping[str, str]) -> Sample:
         """Return one sample, a real one if any: random indices and masks can fail a sound model."""

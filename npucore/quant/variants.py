@@ -12,9 +12,10 @@ from npucore.contracts.records import updated
 from npucore.contracts.stages import Calibration
 from npucore.contracts.tensors import Sample
 from npucore.graph.files import load_model
-from npucore.quant.engine import Engine, Prepared
+from npucore.quant.engine import Engine
 from npucore.quant.layers import Layer
 from npucore.quant.planning.sharing import SharedDecisions
+from npucore.quant.prepared import Prepared
 from npucore.quant.statistics.merging import PooledMoments, merged_statistics
 
 
@@ -35,10 +36,10 @@ def quantize_variants(
     """Return each variant quantized. The first makes the decisions, from what all of them saw."""
     if len(jobs) == 1:  # No fingerprint of the weights is needed.
         return [engine.quantize(jobs[0].model, jobs[0].calibration, jobs[0].folder, unrounded)]
-    prepared = [engine.prepare(job.model, job.calibration, job.folder) for job in jobs]
+    prepared = [engine.prepare(job.model, job.calibration) for job in jobs]
     if len({p.model.digest == job.model.digest for p, job in zip(prepared, jobs, strict=True)}) > 1:
         # The samples of only some variants call for a rewrite, after which no weight is shared.
-        prepared = [engine.prepare(job.model, None, job.folder) for job in jobs]
+        prepared = [engine.prepare(job.model, None) for job in jobs]
     prepared, seen = _adapted(engine, jobs, prepared)
 
     def attempt(name: str, without: str | None) -> tuple[list[Quantized], Collection[str]]:
@@ -72,9 +73,7 @@ def _adapted(
     while True:
         seen = _Observations(jobs, prepared)
         adapted = [
-            engine.adapt(
-                own, job.calibration and _MergedCalibration(job.calibration, seen), job.folder
-            )
+            engine.adapt(own, job.calibration and _MergedCalibration(job.calibration, seen))
             for job, own in zip(jobs, prepared, strict=True)
         ]
         if not any(adapted):

@@ -1,10 +1,12 @@
 """Load Jinja templates."""
 
+from functools import cache
 from pathlib import Path
 
 import jinja2
 
 
+@cache
 def template(folder: Path, name: str) -> jinja2.Template:
     """Return a template from `folder`. Values in an `.html.j2` template are escaped."""
     environment = jinja2.Environment(

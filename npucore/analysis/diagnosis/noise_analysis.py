@@ -16,8 +16,9 @@ from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Quantized
 from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import Sample
-from npucore.graph.files import load_model, write_onnx
+from npucore.graph.files import load_model
 from npucore.graph.sessions import cpu_session, infer
+from npucore.graph.storing import store_onnx
 from npucore.metrics.fidelity import sqnr_db, squared_error
 from npucore.project.project import Project
 from npucore.results.diagnosis import Culprit, DepthPoint
@@ -83,14 +84,14 @@ class NoiseAnalysis:
         plan = self.quantized.plan
         return tuple(name_culprits(contributions, values, plan, self._row, self.user_nodes))
 
-    def depth(self, samples: Sequence[Sample], scratch: Path) -> tuple[DepthPoint, ...]:
+    def depth(self, samples: Sequence[Sample]) -> tuple[DepthPoint, ...]:
         """Return the SQNR of each quantized activation, in the order of the graph."""
         assert self.quantized.simulation is not None
         producers = {t.name: t.node for t in self._tensors if t.kind == "activation"}
         tapped_names = tap_names(self.float_model.graph, self.quantized.plan)
         names = [name for name in tapped_names if name in producers]
         tapped = add_taps(load_model(self.quantized.simulation), names)
-        session = cpu_session(write_onnx(tapped, scratch / "depth.onnx")[0], optimise=False)
+        session = cpu_session(store_onnx(tapped), optimise=False)
         signal = dict.fromkeys(names, 0.0)
         noise = dict.fromkeys(names, 0.0)
         for sample in samples:

@@ -32,8 +32,8 @@ from npucore.domains.vision.results import apply_steps
 from npucore.evaluation.assessing import Assessor
 from npucore.evaluation.parallel.scheduler import running_on
 from npucore.evaluation.scoring import fused_postprocess, sorts_outputs, worst_sqnr_db
-from npucore.graph.files import write_onnx
 from npucore.graph.sessions import cpu_session, infer
+from npucore.graph.storing import store_onnx
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.project.project import Project
 from npucore.results.diagnosis import DiagnosedRow, Loss, StageName, StageResult
@@ -125,7 +125,7 @@ class RowDiagnosis:
         run_float = self._runner(quantized.unrounded or quantized.source)
         self._add_stage("graph_rewrites", self._results_of(run_float), "host")
         if self._pipeline.fused & self._pipeline.preprocess.keys():
-            self._network_inputs = self._fused_preprocessing(feeds, scratch)
+            self._network_inputs = self._fused_preprocessing(feeds)
             self._add_stage("fused_preprocessing", self._results_of(run_float), "host")
         if quantized.simulation is None:
             return None
@@ -146,18 +146,18 @@ class RowDiagnosis:
         self.result = updated(
             self.result,
             culprits=analysis.culprits(inferences, worst_input),
-            depth=analysis.depth(inferences, scratch),
+            depth=analysis.depth(inferences),
         )
         self._rank_losses(run_simulation)
         return analysis
 
-    def _fused_preprocessing(self, frames: Sequence[Sample], scratch: Path) -> list[Sample]:
+    def _fused_preprocessing(self, frames: Sequence[Sample]) -> list[Sample]:
         """Return the network's inputs as the fused steps make them."""
         network = self._project.model
         model = with_fused_steps(network, self._pipeline, network.inputs)
         values = (value for node in model.graph for value in node.outputs)
         model.graph.outputs[:] = [v for v in values if v.name == network.inputs[0].name]
-        session = cpu_session(write_onnx(model, scratch / "preprocess.onnx")[0], optimise=False)
+        session = cpu_session(store_onnx(model), optimise=False)
         return [infer(session, frame) for frame in frames]
 
     def _run_backend(self, deployment: Deployment, feeds: Sequence[Sample]) -> list[Sample]:

@@ -78,5 +78,5 @@ class Survey:
             each = [calibration.for_variant(name) for name in project.variants]
             statistics = merged_statistics([own.statistics(own.whole) for own in each])
             named = list(self.inferences(self.samples).items())
-            faults += out_of_range(load_model(self._model), statistics, named, project.scratch)
+            faults += out_of_range(load_model(self._model), statistics, named)
         return faults

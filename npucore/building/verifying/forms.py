@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -13,9 +12,10 @@ from npucore.contracts.artifacts import Model
 from npucore.contracts.precision import Precision
 from npucore.contracts.records import updated
 from npucore.graph.editing import Editor, static_shape
-from npucore.graph.files import load_model, save_model
+from npucore.graph.files import load_model
 from npucore.graph.rewriter import Rewriter
 from npucore.graph.rewrites.table import key_of
+from npucore.graph.storing import store_model
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def forms_for(culprits: Collection[str], model: Model, row: ResolvedRow) -> Iter
 
 
 def in_forms(
-    model: Model, forms: Sequence[Form], row: ResolvedRow, path: Path
+    model: Model, forms: Sequence[Form], row: ResolvedRow
 ) -> tuple[Model, Mapping[str, Sequence[str]]]:
     """Return the model with the forms, and the nodes that now do each changed node's work."""
 
@@ -67,7 +67,7 @@ def in_forms(
         expanded[name] = [*_add_barriers(editor, node), *expanded.get(name, [name])]
     if not expanded:
         return model, {}
-    return updated(save_model(editor.model, path), imported=model.imported), expanded
+    return updated(store_model(editor.model), imported=model.imported), expanded
 
 
 def _add_barriers(editor: Editor, node: ir.Node) -> Iterator[str]:

@@ -61,9 +61,9 @@ class FaultLocator:
         """Return the node on which the backend crashes, in compiling or on the `samples`."""
 
         def crashes(tensors: Sequence[str]) -> bool:
+            start = edited(self.part, lambda model: cut_at(model, tensors))
             try:
-                with edited(self.project, self.part, lambda m: cut_at(m, tensors)) as start:
-                    compile_and_run(self.project, self.row, start, samples)
+                compile_and_run(self.project, self.row, start, samples)
             except RowError as failure:
                 return failure.is_crash
             return False
@@ -102,10 +102,8 @@ class FaultLocator:
         samples, plan = [deviation.run.sample], self.part.quantized.plan
 
         def is_wrong(tensors: Sequence[str]) -> bool:
-            with (
-                suppress(RowError),
-                edited(self.project, self.part, lambda m: cut_at(m, tensors)) as start,
-            ):
+            with suppress(RowError):
+                start = edited(self.part, lambda model: cut_at(model, tensors))
                 outputs = compile_and_run(self.project, self.row, start, samples)
                 found = _deviation(start.quantized, samples, outputs)
                 return found is not None and found.is_far

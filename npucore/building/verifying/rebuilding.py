@@ -1,10 +1,7 @@
 """Convert or compile a row again after a fault of its target, with the faulty nodes repaired."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
-from pathlib import Path
 
 from npucore.building.converted import Conversion, Converted, with_inherited_overrides
 from npucore.building.verifying.faults import NodeFaultError
@@ -15,7 +12,8 @@ from npucore.config.rows.failures import RowError
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Model, Repair
 from npucore.contracts.program import SOLE
-from npucore.graph.files import load_model, save_model
+from npucore.graph.files import load_model
+from npucore.graph.storing import store_model
 from npucore.project.project import Project
 
 
@@ -29,12 +27,11 @@ class Rebuilder:
 
     def after_crash_in_check(self, model: Model, crash: RowError) -> Converted:
         """Return the model converted, without the nodes that crash the target's checker."""
-        folder, numbers = Path(tempfile.mkdtemp(dir=self.project.scratch)), count()
 
         seen: set[object] = {model.digest}
 
         def fault_in(candidate: Model, owners: Mapping[str, str]) -> RowError:
-            node = self._crashing_node(candidate, folder)
+            node = self._crashing_node(candidate)
             if node is None:
                 return crash
             node = owners.get(node, node)
@@ -43,7 +40,7 @@ class Rebuilder:
             )
 
         def attempt(forms: Sequence[Form]) -> Converted:
-            changed, expanded = in_forms(model, forms, self.row, folder / f"{next(numbers)}.onnx")
+            changed, expanded = in_forms(model, forms, self.row)
             _require_new(changed.digest, seen)
             try:
                 converted = self.convert(changed, with_inherited_overrides(self.row, expanded))
@@ -60,11 +57,11 @@ class Rebuilder:
             raise fault
         return repaired(fault, graph_forms, attempt)[0]
 
-    def _crashing_node(self, model: Model, folder: Path) -> str | None:
+    def _crashing_node(self, model: Model) -> str | None:
         row = replace(self.row, cuts=(), cpu_until=(), boundaries=(), fuse=())
 
         def crashes(tensors: Sequence[str]) -> bool:
-            start = save_model(cut_at(load_model(model), tensors), folder / "start.onnx")
+            start = store_model(cut_at(load_model(model), tensors))
             try:
                 self.convert(start, row)
             except RowError as error:
@@ -82,7 +79,6 @@ class Rebuilder:
     ) -> list[Repair]:
         """Return the repairs with which `make`, which compiles and verifies, succeeded."""
         row = conversion.inheriting_overrides(self.row)
-        folder, numbers = Path(tempfile.mkdtemp(dir=self.project.scratch)), count()
         every = list(conversion.variants.values())
         seen: set[object] = {tuple(one.whole.digest for one in every)}
 
@@ -93,8 +89,7 @@ class Rebuilder:
             results = {}
             owners: dict[str, str] = {}
             for name, one in conversion.variants.items():
-                path = folder / f"{next(numbers)}.onnx"
-                model, expanded = in_forms(one.whole, forms, row, path)
+                model, expanded = in_forms(one.whole, forms, row)
                 again = self.convert(model, with_inherited_overrides(wider, expanded))
                 Conversion({name: again}).require_accepted()
                 results[name] = with_history(again, one, expanded, one.whole.nodes)

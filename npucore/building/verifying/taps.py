@@ -1,8 +1,7 @@
 """Read any backend's inner tensors, by compiling a copy of the model that has them as outputs."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +18,8 @@ from npucore.contracts.program import SOLE
 from npucore.contracts.records import updated
 from npucore.contracts.tensors import Sample
 from npucore.domains.vision.pipeline import Pipeline
-from npucore.graph.files import load_model, save_model
+from npucore.graph.files import load_model
+from npucore.graph.storing import store_model
 from npucore.project.project import Project
 from npucore.runtime.manifests import ManifestWriter
 from npucore.runtime.sessions import Deployment
@@ -30,31 +30,25 @@ def tap_backend(
     project: Project, row: ResolvedRow, part: QuantizedPart, names: Sequence[str], sample: Sample
 ) -> Sample:
     """Return the inputs, the named tensors and the outputs of one inference on the backend."""
-    with (
-        project.progress.step(f"{row.name}: tapping {len(names)} tensors"),
-        edited(project, part, lambda model: add_taps(model, names)) as tapped,
-    ):
+    with project.progress.step(f"{row.name}: tapping {len(names)} tensors"):
+        tapped = edited(part, lambda model: add_taps(model, names))
         return {**sample, **compile_and_run(project, row, tapped, [sample])[0]}
 
 
-@contextmanager
-def edited(
-    project: Project, part: QuantizedPart, edit: Callable[[ir.Model], ir.Model]
-) -> Iterator[QuantizedPart]:
-    """Yield a copy of the part, with the same edit to its float, quantized and simulated graph."""
+def edited(part: QuantizedPart, edit: Callable[[ir.Model], ir.Model]) -> QuantizedPart:
+    """Return a copy of the part, with the same edit to its float, quantized and simulated graph."""
+
+    def copy_of(model: Model) -> Model:
+        return store_model(edit(load_model(model)))
+
     quantized = part.quantized
-    with tempfile.TemporaryDirectory(dir=project.scratch) as folder:
-
-        def copy_of(model: Model) -> Model:
-            return save_model(edit(load_model(model)), Path(folder, model.path.name))
-
-        source, model = copy_of(quantized.source), copy_of(quantized.model)
-        simulation = quantized.simulation and copy_of(quantized.simulation)
-        yield replace(
-            part,
-            float_model=updated(part.float_model, state=source.state),
-            quantized=updated(quantized, source=source, model=model, simulation=simulation),
-        )
+    source, model = copy_of(quantized.source), copy_of(quantized.model)
+    simulation = quantized.simulation and copy_of(quantized.simulation)
+    return replace(
+        part,
+        float_model=updated(part.float_model, state=source.state),
+        quantized=updated(quantized, source=source, model=model, simulation=simulation),
+    )
 
 
 def compile_and_run(

@@ -15,7 +15,8 @@ from npucore.contracts.tensors import Array
 from npucore.domains.language.architecture import Architecture
 from npucore.domains.language.checkpoint import Checkpoint
 from npucore.domains.language.interface import COSINES, EMBEDDINGS, LOGITS, MASK, NEW, PAST, SINES
-from npucore.graph.files import SMALL_BYTES, write_onnx
+from npucore.graph.files import SMALL_BYTES
+from npucore.graph.storing import store_onnx
 
 EMBEDDING_TABLE = "model.embed_tokens.weight"
 _OPSET = 23  # The first with RMSNormalization. Spelled out, it breaks on real outliers.
@@ -30,11 +31,11 @@ def make_decoder(model: Architecture, weights: Checkpoint, cache_rows: int) -> i
     return ir.Model(graph, ir_version=_IR_VERSION, producer_name="npucore")
 
 
-def write_decoder(model: Architecture, weights: Checkpoint, cache_rows: int, path: Path) -> None:
-    """Write the decoder to `path`. Only one tensor is in memory at a time."""
+def store_decoder(model: Architecture, weights: Checkpoint, cache_rows: int) -> Path:
+    """Return the decoder's file in the store. Only one tensor is in memory at a time."""
     decoder = make_decoder(model, weights, cache_rows)
     weights.require_all_expected()
-    write_onnx(decoder, path, is_scratch=True)
+    return store_onnx(decoder)
 
 
 class _Decoder:

@@ -18,8 +18,6 @@ from npucore.domains.language.text_processor import (
 )
 from npucore.host.cache import Cache
 
-_DECODER_FILE = "decoder.onnx"
-
 
 @dataclass(frozen=True)
 class ConvertedFolder:
@@ -45,9 +43,9 @@ def convert_folder(folder: Path, language: Language, cache: Cache) -> ConvertedF
     description = describe(folder, model, language, tokenizer)
     _require_tokenizer_fits(folder / TOKENIZER_FILE, tokenizer.get_vocab(), model)
     files = [folder / CONFIG, folder / TOKENIZER_FILE, *weight_files(folder)]
-    entry = cache.step("language", _write, files, model, language.cache_rows).entry
+    decoder, entry = cache.step("language", _write, files, model, language.cache_rows)
     processor = TextProcessor(description, entry.path)
-    return ConvertedFolder(entry.path / _DECODER_FILE, variant_shapes(model, language), processor)
+    return ConvertedFolder(decoder, variant_shapes(model, language), processor)
 
 
 def _require_tokenizer_fits(path: Path, vocabulary: dict[str, int], model: Architecture) -> None:
@@ -59,14 +57,15 @@ def _require_tokenizer_fits(path: Path, vocabulary: dict[str, int], model: Archi
         )
 
 
-def _write(out: Path, files: list[Path], model: Architecture, cache_rows: int) -> None:
+def _write(out: Path, files: list[Path], model: Architecture, cache_rows: int) -> Path:
     from safetensors.numpy import save_file
 
     from npucore.domains.language.checkpoint import Checkpoint
-    from npucore.domains.language.decoder import EMBEDDING_TABLE, write_decoder
+    from npucore.domains.language.decoder import EMBEDDING_TABLE, store_decoder
 
     folder = files[0].parent
     weights = Checkpoint(folder)
-    write_decoder(model, weights, cache_rows, out / _DECODER_FILE)
+    decoder = store_decoder(model, weights, cache_rows)
     save_file({EMBEDDING_TENSOR: weights.stored(EMBEDDING_TABLE)}, out / EMBEDDING_FILE)
     shutil.copyfile(folder / TOKENIZER_FILE, out / TOKENIZER_FILE)
+    return decoder

@@ -22,7 +22,6 @@ def out_of_range(
     model: ir.Model,
     statistics: Mapping[str, TensorStatistics],
     samples: Sequence[tuple[str, Sample]],
-    scratch: Path,
 ) -> list[DataFault]:
     """Return a fault if many samples drive many inner tensors beyond what calibration saw."""
     limits = {}
@@ -42,7 +41,7 @@ def out_of_range(
             count += bool(array.size and (array.min() < low or array.max() > high))
         return count > _SHARE_OF_TENSORS * len(limits)
 
-    flags = observe(model, limits, samples, is_outside, scratch)
+    flags = observe(model, limits, samples, is_outside)
     names = [Path(name).name for (name, _), flag in zip(samples, flags, strict=True) if flag]
     if len(names) <= _SHARE_OF_SAMPLES * len(samples):
         return []

@@ -7,11 +7,9 @@ no layer is at hand, as in a residual that starts at a LayerNormalization, one i
 result stays the same. RMSNormalization commutes with any rotation at all.
 """
 
-import tempfile
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -29,9 +27,7 @@ _WIDTHS = range(32, 8193)
 _SAMPLES = 8  # Outlier channels come from the weights, so any few samples show them.
 
 
-def rotate_outliers(
-    editor: Editor, samples: Iterable[Sample] | None, scratch: Path
-) -> dict[str, str] | None:
+def rotate_outliers(editor: Editor, samples: Iterable[Sample] | None) -> dict[str, str] | None:
     """Rotate the streams. Return the node that each new node serves, or None if none was rotated.
 
     A stream that several RMSNormalization nodes read is always rotated, so that every shape of a
@@ -49,7 +45,7 @@ def rotate_outliers(
     others = [s for s in streams if s not in chosen and _norms_of(s, "LayerNormalization")]
     if others and samples is not None:
         values = [value for stream in others for value in stream]
-        widths = _widths_with_outliers(editor.model, values, samples, scratch)
+        widths = _widths_with_outliers(editor.model, values, samples)
         # A neighbour that stayed as it is would cost as many layers as one that is rotated too.
         chosen += [stream for stream in others if _width(stream[0]) in widths]
     for stream in chosen:
@@ -68,14 +64,13 @@ def _width(value: ir.Value) -> int:
 
 
 def _widths_with_outliers(
-    model: ir.Model, values: Sequence[ir.Value], samples: Iterable[Sample], scratch: Path
+    model: ir.Model, values: Sequence[ir.Value], samples: Iterable[Sample]
 ) -> set[int]:
     def channel_peaks(number: int, tensors: Sample) -> list[Array]:
         return [np.abs(tensors[str(v.name)]).reshape(-1, _width(v)).max(0) for v in values]
 
     few = (("calibration", sample) for sample in islice(samples, _SAMPLES))
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        by_sample = list(observe(model, values, few, channel_peaks, Path(folder)))
+    by_sample = list(observe(model, values, few, channel_peaks))
     by_value = [np.max(peaks, axis=0) for peaks in zip(*by_sample, strict=True)]
     return {len(peaks) for peaks in by_value if _OUTLIER * np.median(peaks) < peaks.max() < 1e9}
 

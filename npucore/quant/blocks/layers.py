@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -50,9 +49,7 @@ def assign_blocks(context: QuantizerContext, imported: Mapping[str, int]) -> lis
     return warnings
 
 
-def spare_sensitive_layers(
-    context: QuantizerContext, calibration: Calibration, scratch: Path
-) -> list[str]:
+def spare_sensitive_layers(context: QuantizerContext, calibration: Calibration) -> list[str]:
     """Give 8 bits to the layers that gain most for their size, and return a sentence about it."""
     layers = [
         layer
@@ -63,7 +60,7 @@ def spare_sensitive_layers(
     budget = context.recipe.eight_bit_share * sum(sizes)
     if not layers or budget < min(sizes):
         return []
-    harm = measure_harm(context, layers, calibration, scratch)
+    harm = measure_harm(context, layers, calibration)
     kept: list[int] = []
     for at in sorted(range(len(layers)), key=lambda at: -harm[at] / sizes[at]):
         if harm[at] > 0 and sizes[at] <= budget:

@@ -3,11 +3,9 @@
 One backward pass for each sample serves all layers, where trying each would take a pass of its own.
 """
 
-import tempfile
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -31,7 +29,7 @@ _NO_ROUNDING = 1e-6  # The input's step is not known yet, and 16 bits make it ma
 
 
 def measure_harm(
-    context: QuantizerContext, layers: Sequence[Layer], calibration: Calibration, scratch: Path
+    context: QuantizerContext, layers: Sequence[Layer], calibration: Calibration
 ) -> list[float]:
     """Return the error that each layer would add at the outputs, in a unit that they share.
 
@@ -39,7 +37,7 @@ def measure_harm(
     """
     # Taken all at once, so that the session that steps through sequences is closed before ours.
     samples = list(islice(calibration.samples(), _SAMPLES))
-    gains = _channel_gains(context.editor.model, layers, samples, scratch)
+    gains = _channel_gains(context.editor.model, layers, samples)
     errors = map_on_all_cores(partial(_channel_errors, context), layers)
     harm = [gains[layer.node.outputs[0]] @ own for layer, own in zip(layers, errors, strict=True)]
     return [float(error) if np.isfinite(error) else 0.0 for error in harm]
@@ -57,7 +55,7 @@ def _channel_errors(context: QuantizerContext, layer: Layer) -> Array:
 
 
 def _channel_gains(
-    model: ir.Model, layers: Sequence[Layer], samples: Iterable[Sample], scratch: Path
+    model: ir.Model, layers: Sequence[Layer], samples: Iterable[Sample]
 ) -> dict[ir.Value, Array]:
     """Return the summed squares of the gradient in each of the layers' output channels."""
     graph, ties, random = model.graph, state_of(model), np.random.default_rng(0)
@@ -65,8 +63,8 @@ def _channel_gains(
     taps = [value for node in graph for value in float_outputs(node)]
     few = (("calibration", sample) for sample in samples)
     carried: dict[str, Array] = {}
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, np.errstate(all="ignore"):
-        for tensors in observe(model, taps, few, lambda _, seen: seen, Path(folder)):
+    with np.errstate(all="ignore"):
+        for tensors in observe(model, taps, few, lambda _, seen: seen):
             seeds = _seeds(graph, tensors, set(ties.values()), random)
             # What a step writes into a state matters as much as what a step reads from it.
             for value in graph.outputs:

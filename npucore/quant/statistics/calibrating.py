@@ -25,15 +25,15 @@ class Observed(NamedTuple):
 
 
 def calibrate(
-    model: Model, samples: NamedSamples, count: int, scratch: Path, moments_folder: Path | None
+    model: Model, samples: NamedSamples, count: int, moments_folder: Path | None
 ) -> Observed:
     """Return what about `count` samples show. Given a folder, write the moments too."""
     editor = Editor(load_model(model))
     statistics = StatisticsCollector(editor, count)
     if moments_folder is None:
-        collect(editor.model, [statistics], samples, scratch)
+        collect(editor.model, [statistics], samples)
     else:
         moments = MomentsCollector(editor.graph, count)
-        collect(editor.model, [statistics, moments], samples, scratch)
+        collect(editor.model, [statistics, moments], samples)
         moments.write(moments_folder)
     return Observed(statistics.finish(), extreme_samples(np.stack(statistics.spans)))

@@ -1,7 +1,6 @@
 """Run a model over the calibration set with inner tensors as outputs, on all cores."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -9,8 +8,8 @@ import onnx_ir as ir
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import NamedSamples, Sample
-from npucore.graph.files import write_onnx
 from npucore.graph.sessions import cpu_session, infer
+from npucore.graph.storing import store_onnx
 from npucore.graph.weights import make_room_for
 from npucore.host.threads import cores_for_each_thread, map_on_all_cores
 
@@ -29,9 +28,7 @@ class Collector(Protocol):
         """Take in the summaries, in the order of the samples."""
 
 
-def collect(
-    model: ir.Model, collectors: Sequence[Collector], samples: NamedSamples, scratch: Path
-) -> None:
+def collect(model: ir.Model, collectors: Sequence[Collector], samples: NamedSamples) -> None:
     """Show every sample's tensors to each of the collectors."""
 
     def summarise(number: int, tensors: Sample) -> list[Any]:
@@ -40,7 +37,7 @@ def collect(
 
     taps = [value for collector in collectors for value in collector.taps]
     with np.errstate(all="ignore"):
-        for number, summaries in enumerate(observe(model, taps, samples, summarise, scratch)):
+        for number, summaries in enumerate(observe(model, taps, samples, summarise)):
             for collector, summary in zip(collectors, summaries, strict=True):
                 collector.add(number, summary)
 
@@ -50,14 +47,13 @@ def observe(
     taps: Iterable[ir.Value],
     samples: NamedSamples,
     summarise: Callable[[int, Sample], _ResultT],
-    scratch: Path,
 ) -> Iterator[_ResultT]:
     """Yield the summary of each sample's tensors, in order, so that no sum depends on timing."""
     outputs = list(model.graph.outputs)
     model.graph.outputs.extend(
         value for value in dict.fromkeys(taps) if value.producer() and not value.is_graph_output()
     )
-    path = write_onnx(model, scratch / "tapped.onnx", is_scratch=True)[0]
+    path = store_onnx(model)
     model.graph.outputs[:] = outputs
     make_room_for(model)
     session = cpu_session(path, threads=cores_for_each_thread())

@@ -8,35 +8,41 @@ from npucore.contracts.artifacts import Quantized
 from npucore.contracts.plan import Plan
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import TargetRules
-from npucore.graph.files import save_model
+from npucore.graph.files import load_model
 from npucore.graph.opsets import at_opset
+from npucore.graph.storing import store_model
+from npucore.quant.decisions import Decisions
+from npucore.quant.writers.aimet import write_encodings
 from npucore.quant.writers.float16 import simulate_float16, write_float16
 from npucore.quant.writers.qdq import required_opset, write_qdq
 
 
-def write_quantized(
-    graph: ir.Model, plan: Plan, rules: TargetRules, warnings: list[str], folder: Path
-) -> Quantized:
-    """Write the float model, the quantized one and its simulation. Do not use `graph` again."""
-    source = save_model(graph, folder / "float.onnx")
-
+def apply_decisions(decisions: Decisions, rules: TargetRules, folder: Path | None) -> Quantized:
+    """Return the quantized model and its simulation. Given a folder, write the encodings too."""
+    source, plan = decisions.source, decisions.plan
+    graph = load_model(source)
+    encodings = folder / "encodings.json" if folder and plan.activations else None
+    if encodings:
+        write_encodings(graph.graph, plan, encodings)
     editor = at_opset(graph, required_opset(plan))
     write_qdq(editor, plan)
     has_float16 = Precision.FP16 in plan.precisions.values()
     if has_float16 and not rules.float32_runs_as_float16:
         write_float16(editor, plan)
-    deployed = simulation = save_model(editor.model, folder / "model.onnx")
+    deployed = simulation = store_model(editor.model)
     origins = _origins(editor.graph, plan)
     if has_float16 and rules.float32_runs_as_float16:
         simulate_float16(editor, plan)
-        simulation = save_model(editor.model, folder / "simulation.onnx")
+        simulation = store_model(editor.model)
     return Quantized(
         source=source,
         model=deployed,
         simulation=simulation,
         plan=plan,
         origins={name: origin for name, origin in origins.items() if name not in source.nodes},
-        warnings=tuple(warnings),
+        warnings=decisions.warnings,
+        unrounded=decisions.unrounded,
+        encodings=encodings,
     )
 
 
