@@ -13,7 +13,7 @@ import onnx
 from scoring import CALIBRATION_WINDOWS, CONTEXT, WINDOWS, on_onnxruntime, score
 
 import npucore
-from npucore.data.dataset import spread
+from npucore.data.source import spread
 from npucore.domains.language.folder import convert_folder
 from npucore.domains.language.settings import Language
 from npucore.domains.language.text_processor import EMBEDDING_FILE, TextProcessor

@@ -6,7 +6,6 @@ Usage: python benchmarks/latency/read_graphs.py GRAPHS MODEL.onnx [MODEL.onnx ..
 """
 
 import sys
-import tempfile
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -22,11 +21,8 @@ LAYERS = TypeAdapter(list[Layer])
 def main(graphs: str, *models: str) -> None:
     Path(graphs).mkdir(parents=True, exist_ok=True)
     for model in map(Path, models):
-        with tempfile.TemporaryDirectory() as scratch:
-            normalised = normalise(
-                model, Edits(), lambda inputs, _: synthetic_sample(inputs), Path(scratch)
-            )
-            layers = read_layers(normalised.model.path)
+        normalised = normalise(model, Edits(), lambda inputs, _: synthetic_sample(inputs))
+        layers = read_layers(normalised.model.path)
         Path(graphs, f"{model.stem}.json").write_bytes(LAYERS.dump_json(layers))
         print(f"{model.stem} has {len(layers)} layers.", flush=True)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from onnxruntime import quantization
 from onnxruntime.quantization.execution_providers import qnn
 
-from npucore.data.dataset import spread
+from npucore.data.source import spread
 from npucore.evaluation.scoring import worst_sqnr_db
 from npucore.graph.sessions import cpu_session, infer
 from npucore.project.opening import open_project

@@ -28,7 +28,7 @@ from npucore.results.applications import EndToEnd
 from npucore.results.comparison import ComparedRow
 from npucore.results.rows import BuiltRow
 from npucore.runtime.loaded_bundle import LoadedBundle
-from npucore.runtime.open import as_loaded, preparer_of, text_processor_of
+from npucore.runtime.open import as_loaded, preparer_of
 from npucore.runtime.sessions import Deployment, loop_for
 from npucore.runtime.workers.client import Workers, remote_session
 
@@ -139,7 +139,7 @@ class Comparison:
             return next(session.stream([sample]))
 
         manifest = deployment.bundle.manifest
-        preparer = preparer_of(manifest, text_processor_of(deployment.bundle))
+        preparer = preparer_of(deployment.bundle)
         loop = loop_for(manifest, infer, session.execution)
         return as_loaded(entry.title, infer, session.execution, preparer, manifest.outputs, loop)
 

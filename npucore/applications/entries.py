@@ -67,9 +67,7 @@ class NamedModel:
             preparer, outputs = project.preparer, project.model.outputs
             every_output = [spec for each in project.variants.values() for spec in each.outputs]
             leases = [project.cache]  # Variants and a tokenizer load from it on first use.
-        if (
-            on_input is None or preparer.language is not None
-        ):  # A language model calibrates on text.
+        if on_input is None or preparer.domain.makes_every_input:
             loop = ClosedLoop(model, preparer.steps, axes=cache_axes(preparer.steps, every_output))
             return as_loaded(self.title, model, ON_THIS_CPU, preparer, outputs, loop, leases.clear)
 

@@ -93,6 +93,7 @@ def _joined_parts(
             outputs=variant.outputs,
             network_inputs=converted.whole.inputs,
             state=program.state,
+            state_encodings={n: e for one in each for n, e in one.state_encodings.items()},
             precisions=sum((Counter(one.precisions) for one in each), Counter[Precision]()),
             quantizer=each[0].quantizer,
             parts=parts,

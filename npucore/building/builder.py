@@ -55,12 +55,7 @@ class Builder:
         self._pipeline = project.pipeline.fusing(row.fuse)
         with at_stage("setup"):
             versions = project.versions | dict(row.plugins.backend.toolchain(row.for_plugins))
-        audio = None if project.config.audio is None else project.config.audio.model_dump()
-        processor = project.language
-        language = processor.description.model_dump(mode="json") if processor else None
-        self._manifests = ManifestWriter(
-            row, self._pipeline, versions, audio=audio, language=language
-        )
+        self._manifests = ManifestWriter(row, self._pipeline, versions, project.domain)
 
     @property
     def digest(self) -> str:
@@ -147,7 +142,7 @@ class Builder:
         project = self._project
         shutil.rmtree(folder)
         folder.mkdir()
-        for path in project.language.files if project.language else ():
+        for path in project.domain.bundle_files:
             shutil.copyfile(path, folder / path.name)
         project.workers.start_ahead(row)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

@@ -11,6 +11,7 @@ from npucore.contracts.artifacts import Model, Quantized
 from npucore.contracts.precision import Precision
 from npucore.contracts.records import updated
 from npucore.contracts.tensors import TensorSpec
+from npucore.data.sequences import StepLayout
 from npucore.domains.vision.fusing import fusion_of
 from npucore.domains.vision.images import image_shape
 from npucore.domains.vision.pipeline import Pipeline
@@ -28,13 +29,18 @@ class FusionPlan:
 
     def __init__(self, whole: Model, parts: Sequence[ModelPart], pipeline: Pipeline) -> None:
         self._whole = whole
+        self._layout = StepLayout(whole.inputs, whole.state)
         self._pipeline = pipeline
         self.ahead = {n: step for n, step in pipeline.preprocess.items() if n in pipeline.fused}
         self.behind = {n: step for n, step in pipeline.postprocess.items() if n in pipeline.fused}
+        self.frame = fusion_of(pipeline, whole.inputs).frame
+        self.inputs = (self.frame or whole.inputs[0], *whole.inputs[1:])
+        """The model's inputs, of which the first is a frame if steps are fused ahead of it."""
         first, last = parts[0], parts[-1]
         readers = [part for part in parts if whole.inputs[0] in part.model.inputs]
         self._entry = 0 if readers == [first] and not first.on_cpu else None
-        gives_all = last.model.outputs == whole.outputs
+        # Only a whole model knows which of its outputs are state.
+        gives_all = last.model.outputs == whole.outputs and last.model.state == whole.state
         self._exit = len(parts) - 1 if gives_all and not last.on_cpu else None
 
     def of_part(self, position: int) -> Pipeline:
@@ -44,13 +50,12 @@ class FusionPlan:
 
     def ahead_on_cpu(self) -> list[Model]:
         """Return the preprocess steps as a part for the CPU, unless the first part takes them."""
-        frame = fusion_of(self._pipeline, self._whole.inputs).frame
-        if frame is None or self._entry is not None:
+        if self.frame is None or self._entry is not None:
             return []
         from npucore.domains.vision.onnx_steps import preprocess_model
         from npucore.graph.storing import store_model
 
-        steps = preprocess_model(self.ahead, frame, self._whole.inputs[0])
+        steps = preprocess_model(self.ahead, self.frame, self._whole.inputs[0])
         return [store_model(steps)]
 
     def behind_on_cpu(self) -> list[Model]:
@@ -61,7 +66,7 @@ class FusionPlan:
         from npucore.graph.storing import store_model
 
         size = _box_space(self._pipeline, self._whole.inputs[0])
-        steps = postprocess_model(self.behind, self._whole.outputs, size)
+        steps = postprocess_model(self.behind, self._layout.shown_specs(self._whole.outputs), size)
         return [store_model(steps)]
 
 

@@ -18,18 +18,18 @@ def copy_models(
     from npucore.graph.files import read_onnx, write_onnx
     from npucore.graph.shared_weights import copy_with_shared_weights
 
-    copies: dict[Path, Path] = {}
+    copies: dict[tuple[str, Path], Path] = {}
     for name, files in models.items():
         for role, path in files.items():
             stem = ".".join(filter(None, [name, "" if name and role == "model" else role]))
-            copies.setdefault(path, folder / f"{stem}.onnx")
+            copies.setdefault((name, path), folder / f"{stem}.onnx")
+    originals = {copy: path for (_, path), copy in copies.items()}
     if SOLE in models:
-        for old, new in copies.items():
-            write_onnx(read_onnx(old), new)
+        for copy, path in originals.items():
+            write_onnx(read_onnx(path), copy)
     else:
-        originals = {new: old for old, new in copies.items()}
         copy_with_shared_weights(originals, folder / _SHARED_WEIGHTS)
-    return {name: {role: copies[p] for role, p in files.items()} for name, files in models.items()}
+    return {name: {r: copies[name, p] for r, p in files.items()} for name, files in models.items()}
 
 
 def copy_quantized(variants: Mapping[str, Quantized], folder: Path) -> dict[str, Quantized]:

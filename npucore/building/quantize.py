@@ -152,13 +152,16 @@ def _with_fused_steps(
             quantized = fuse_into(part.quantized, own, converted.whole.inputs, row, scratch)
             samples = part.calibration
             if samples and quantized.fusion and quantized.fusion.frame:
-                samples = samples.feeding(own, quantized.source.inputs)
+                samples = samples.feeding(own, plan.inputs)
             part = replace(part, quantized=quantized, calibration=samples, fused_steps=own.fused)
         links.append((part.quantized.source if part else piece.model, part))
     links += [(model, None) for model in plan.behind_on_cpu()]
+    whole = converted.whole
+    state = [spec for spec in whole.outputs if spec.name in whole.state.values()]
+    outputs = dict.fromkeys([*links[-1][0].outputs, *state]) if plan.behind else whole.outputs
     return ProgramVariant(
-        inputs=links[0][0].inputs if plan.ahead else converted.whole.inputs,
-        outputs=links[-1][0].outputs if plan.behind else converted.whole.outputs,
+        inputs=plan.inputs,
+        outputs=tuple(outputs),
         parts=[_program_part(model, part) for model, part in links],
     )
 

@@ -8,9 +8,9 @@ from typing import Any
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.errors import InputError
 from npucore.contracts.records import updated
-from npucore.data.dataset import open_dataset
 from npucore.data.spec import input_spec
 from npucore.data.variants import Variants
+from npucore.domains.dataset import open_dataset
 from npucore.host.progress import Progress
 from npucore.host.proxy import proxy_for, server_name
 from npucore.host.scratch import scratch_folder
@@ -21,7 +21,7 @@ from npucore.results.comparison import VariantResult
 from npucore.results.running import Benchmark
 from npucore.runtime.bench_server import BenchServer
 from npucore.runtime.locate import Locator
-from npucore.runtime.open import preparer_of, text_processor_of
+from npucore.runtime.open import preparer_of
 
 _MOST_FRAMES = 32
 
@@ -51,7 +51,7 @@ def bench(
     with scratch_folder() as scratch, Progress(progress) as bars:
         if spec is not None:  # Bad data is found here, where it is not taken for a backend's fault.
             spec = spec.model_copy(update={"limit": min(spec.limit or runs, runs, _MOST_FRAMES)})
-            preparer = preparer_of(deployment.bundle.manifest, text_processor_of(deployment.bundle))
+            preparer = preparer_of(deployment.bundle)
             for _ in open_dataset(spec, preparer, key="", scratch=scratch):
                 pass
         log = scratch / "bench.log"

@@ -8,6 +8,7 @@ from typing import Any
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.errors import InputError
 from npucore.domains.language.answer import Answer, Prompt, Request
+from npucore.domains.language.domain import Text
 from npucore.host.progress import Progress
 from npucore.host.proxy import proxy_for, server_name
 from npucore.host.scratch import scratch_folder
@@ -16,7 +17,7 @@ from npucore.output.folder import with_log
 from npucore.results.generation import Generation
 from npucore.runtime.generate_server import GenerateServer
 from npucore.runtime.locate import Locator
-from npucore.runtime.open import text_processor_of
+from npucore.runtime.open import domain_of
 
 
 def generate(
@@ -62,12 +63,12 @@ def generate(
     )
     path = Path(bundle)
     deployment = Locator(target, options, execute_on, timeout).find(path)
-    processor, row = text_processor_of(deployment.bundle), deployment.row
-    if processor is None:
+    domain, row = domain_of(deployment.bundle), deployment.row
+    if not isinstance(domain, Text):
         raise InputError(
             f"{path}: not a language model. Build one from a Hugging Face folder, or use `run`."
         )
-    Answer(processor, request)  # A bad prompt is refused here, ahead of the slow loading.
+    Answer(domain.processor, request)  # A bad prompt is refused here, ahead of the slow loading.
     with scratch_folder() as scratch:
         log = scratch / "generate.log"
         with (

@@ -13,7 +13,7 @@ from npucore.applications.scoring import listed_cases
 from npucore.config.loading import ConfigSource, load_config
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import Sample
-from npucore.data.sample_files import SAMPLE_SUFFIXES
+from npucore.domains.folders import SAMPLE_SUFFIXES
 from npucore.host.digests import sample_digest
 from npucore.host.files import partial_beside
 from npucore.host.progress import Progress

@@ -11,10 +11,10 @@ import numpy as np
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.errors import BackendError, InputError, counted
 from npucore.contracts.tensors import Array, Sample, TensorSpec
-from npucore.data.dataset import open_dataset
-from npucore.data.preparer import PreparedInput
+from npucore.data.inputs import PreparedInput
 from npucore.data.spec import DataSource, input_spec
 from npucore.data.variants import Variants
+from npucore.domains.dataset import open_dataset
 from npucore.evaluation.checks.scales import array_misfits
 from npucore.host.files import replacing, require_replaceable
 from npucore.host.progress import Progress
@@ -23,7 +23,7 @@ from npucore.host.tensor_files import is_our_archive, write_arrays
 from npucore.output.folder import with_log
 from npucore.results.running import RunResult
 from npucore.runtime.locate import Locator
-from npucore.runtime.open import preparer_of, text_processor_of
+from npucore.runtime.open import preparer_of
 from npucore.runtime.streaming import Inference, results_of, stream
 from npucore.runtime.workers.client import Workers, remote_session
 
@@ -57,7 +57,7 @@ def run(
     path = Path(bundle)
     deployment = Locator(target, options, execute_on, timeout).find(path)
     with scratch_folder() as scratch, Progress(progress) as bars:
-        preparer = preparer_of(deployment.bundle.manifest, text_processor_of(deployment.bundle))
+        preparer = preparer_of(deployment.bundle)
         dataset = open_dataset(spec, preparer, key="", scratch=scratch)
         workers = Workers(scratch)
         with (

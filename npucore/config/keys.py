@@ -143,11 +143,8 @@ class ModelConfig(ModelKeys):
 
     @model_validator(mode="after")
     def _steps_suit_the_data(self) -> Self:
-        if self.state and (self.preprocess or self.postprocess or self.tiling):
-            raise ValueError(
-                "state: sequences take no preprocess, postprocess or tiling. Remove those, and "
-                "give arrays or sound files."
-            )
+        if self.state and self.tiling:
+            raise ValueError("tiling: each tile would need a state of its own. Remove tiling.")
         if self.audio and (self.preprocess or self.tiling):
             raise ValueError("audio: preprocess and tiling are for images. Remove them.")
         if self.audio and self.audio.hop and not self.state:

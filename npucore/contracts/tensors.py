@@ -68,3 +68,10 @@ class TensorSpec(Record):
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
         return f"{self.dtype} [{sizes}]"
+
+
+def is_channels_last(spec: TensorSpec) -> bool:
+    """Return True if the input has its channels on the last axis."""
+    if spec.channels_last is not None:
+        return spec.channels_last
+    return looks_channels_last(spec.static_shape)

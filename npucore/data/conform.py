@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from npucore.contracts.errors import InputError, listed
-from npucore.contracts.tensors import Array, Sample, TensorSpec
-from npucore.domains.vision.images import is_channels_last
+from npucore.contracts.tensors import Array, Sample, TensorSpec, is_channels_last
 
 
 def match_names(found: Sequence[str], inputs: Sequence[TensorSpec], where: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npucore.contracts.errors import InputError, listed
-from npucore.data.dataset import Dataset
+from npucore.data.source import Samples
 
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:[_ -]?(?:\d+|set|data|images))?")
 
@@ -32,7 +32,7 @@ def split_of(names: Sequence[str]) -> str | None:
     return next((match[1] for match in matches if match), None)
 
 
-def sample_matcher(dataset: Dataset) -> Callable[[str], bool]:
+def sample_matcher(dataset: Samples) -> Callable[[str], bool]:
     """Return a test of whether a text ends in the file name of one of the samples."""
     names = {_parts(name)[-1] for name in dataset.source.names}
     names |= {_without_suffix(name) for name in names}
@@ -52,7 +52,7 @@ def _without_suffix(name: str) -> str:
 class LabelsByFile:
     """LabelsByFile gives a sample the row whose path shares the longest end with its own."""
 
-    def __init__(self, path: Path, rows: Sequence[LabelRow], dataset: Dataset) -> None:
+    def __init__(self, path: Path, rows: Sequence[LabelRow], dataset: Samples) -> None:
         self._path = path
         self._data = Path(dataset.title).absolute()
         self._folders = _parts(str(self._data)) if self._data.is_dir() else ()

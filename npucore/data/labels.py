@@ -10,19 +10,19 @@ import numpy as np
 
 from npucore.contracts.errors import InputError, listed
 from npucore.data.coco import read_coco
-from npucore.data.dataset import Dataset
 from npucore.data.label_rows import LabelRow, LabelsByFile, sample_matcher
 from npucore.data.label_table import read_label_table
+from npucore.data.source import Samples
 from npucore.data.stacked import reading_numpy
 
 
-def has_class_folders(dataset: Dataset) -> bool:
+def has_class_folders(dataset: Samples) -> bool:
     """Return True if every sample is in a sub-folder, which then names its class."""
     names = dataset.source.names
     return Path(dataset.title).is_dir() and all("/" in name for name in names)
 
 
-def read_labels(dataset: Dataset, path: Path | None, classes: int) -> list[int]:
+def read_labels(dataset: Samples, path: Path | None, classes: int) -> list[int]:
     """Return each sample's class index. Without a `path`, the sub-folders name the classes."""
     names = dataset.source.names
     if path is None or path.is_dir():
@@ -48,7 +48,7 @@ def read_labels(dataset: Dataset, path: Path | None, classes: int) -> list[int]:
     return _to_indices(found, [row.label for row in rows if row.label], classes)
 
 
-def _require_class_folders(dataset: Dataset, labels: Path | None) -> None:
+def _require_class_folders(dataset: Samples, labels: Path | None) -> None:
     """Refuse a folder as labels, unless it is the samples' own and has one for each class."""
     if labels is not None and not (has_class_folders(dataset) and labels.samefile(dataset.title)):
         raise InputError(
@@ -58,7 +58,7 @@ def _require_class_folders(dataset: Dataset, labels: Path | None) -> None:
         )
 
 
-def read_texts(dataset: Dataset, path: Path) -> list[str]:
+def read_texts(dataset: Samples, path: Path) -> list[str]:
     """Return each sample's text, from a table or from a `.npy` file of strings."""
     names = dataset.source.names
     if path.suffix.lower() == ".npy":

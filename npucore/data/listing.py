@@ -7,8 +7,6 @@ from pathlib import Path
 
 from npucore.contracts.errors import InputError, counted, listed, unknown_name
 from npucore.contracts.settings import locate
-from npucore.data.sample_files import SAMPLE_SUFFIXES, is_image
-from npucore.domains.audio.files import SOUND_SUFFIXES, require_decodable
 from npucore.host.files import read_text
 
 _MAX_LIST_BYTES = 256 << 20
@@ -29,36 +27,9 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
 
 
-def list_folder(
-    folder: Path, *, ignored: Path | None, takes_sounds: bool
-) -> tuple[list[str], list[str]]:
-    """Return the samples under `folder` as relative paths, and the other files that it holds.
-
-    Hidden files, the system's litter and the labels at `ignored` are in neither list.
-    """
-
-    def in_order(paths: Iterable[Path]) -> list[str]:
-        return sorted((path.relative_to(folder).as_posix() for path in paths), key=natural_order)
-
-    found = [path for path in visible_files(folder) if path != ignored]
-    samples = [path for path in found if path.suffix.lower() in SAMPLE_SUFFIXES]
-    sounds = [path for path in found if path.suffix.lower() in SOUND_SUFFIXES]
-    if sounds and (takes_sounds or not samples):
-        return in_order(sounds), in_order(set(found) - set(sounds))
-    if not samples:
-        for path in found:
-            require_decodable(path)
-        kinds = listed(sorted({path.suffix.lower() or path.name for path in found}))
-        advice = f"It has only {kinds}: convert those." if found else "Check the path."
-        raise InputError(f"{folder}: holds no images, sounds, .npy, .npz or .raw files. {advice}")
-    examples = {"image" if is_image(path) else path.suffix.lower(): path.name for path in samples}
-    if len(examples) > 1:
-        raise InputError(
-            f"{folder}: holds several kinds of sample, such as {listed(examples.values())}. "
-            "Keep one kind in a folder."
-        )
-
-    return in_order(samples), in_order(set(found) - set(samples))
+def in_order(paths: Iterable[Path], folder: Path) -> list[str]:
+    """Return the paths relative to `folder`, in their natural order."""
+    return sorted((path.relative_to(folder).as_posix() for path in paths), key=natural_order)
 
 
 def skipped_remarks(title: str, skipped: Sequence[str]) -> list[str]:

@@ -55,7 +55,7 @@ class StepLayout:
             yield sample, expected, actual
             return
         for number, inputs in enumerate(self.steps(sample)):
-            yield inputs, _at_step(expected, number), _at_step(actual, number)
+            yield inputs, at_step(expected, number), at_step(actual, number)
 
     def first_inference(self, sample: Sample) -> Sample:
         """Return all the inputs of a sequence's first step, or else the sample as it is."""
@@ -67,6 +67,11 @@ class StepLayout:
     def shown(self, names: Sequence[str]) -> list[str]:
         """Return the outputs that are not state, or all of them if no other is left."""
         return [name for name in names if name not in self.state.values()] or list(names)
+
+    def shown_specs(self, outputs: Sequence[TensorSpec]) -> list[TensorSpec]:
+        """Do the same for the outputs' specs."""
+        names = self.shown([spec.name for spec in outputs])
+        return [spec for spec in outputs if spec.name in names]
 
     def conform(self, arrays: Mapping[str, object], where: str, key: str, layout: str) -> Sample:
         """Return a checked sequence, in which at least one input has an axis of steps."""
@@ -109,5 +114,6 @@ def _conform_steps(array: Array, spec: TensorSpec, where: str, key: str, layout:
     return np.stack([step[spec.name] for step in steps])
 
 
-def _at_step(outputs: Sample, number: int) -> Sample:
+def at_step(outputs: Sample, number: int) -> Sample:
+    """Return one step of a sequence's outputs."""
     return {name: np.asarray(array[number]) for name, array in outputs.items()}

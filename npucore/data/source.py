@@ -1,48 +1,27 @@
-"""Define what every form of data offers."""
+"""Define what every form of data offers, and a choice of its samples."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import Protocol, Self, TypeAlias
 
 from npucore.contracts.tensors import Array
-from npucore.domains.vision.images import IMAGE_SUFFIXES, read_frame, read_image
 
 
 @dataclass(frozen=True)
-class Picture:
-    """An image, in a file or in memory, that has not been preprocessed."""
+class Media:
+    """An image, a sound or a run of frames, which a domain has yet to decode."""
 
     content: Path | Array
 
-    def read(self, grey: bool) -> Array:
-        """Return the pixels as [height, width, channels], or the bytes of a raw frame."""
-        if not isinstance(self.content, Path):
-            return _checked(self.content, 1 if grey else 3)
-        is_image = self.content.suffix.lower() in IMAGE_SUFFIXES
-        return read_image(self.content, grey=grey) if is_image else read_frame(self.content)
+    @property
+    def suffix(self) -> str | None:
+        """Return the file's suffix in lower case, or None for content in memory."""
+        return self.content.suffix.lower() if isinstance(self.content, Path) else None
 
 
-@dataclass(frozen=True)
-class Sound:
-    """A sound file that has not been decoded."""
-
-    path: Path
-
-
-Entry: TypeAlias = Array | Picture | Sound
+Entry: TypeAlias = Array | Media
 """What a sample holds for one input."""
-
-
-def _checked(pixels: Array, channels: int) -> Array:
-    image = pixels[..., None] if pixels.ndim == 2 else pixels
-    is_shaped = image.ndim == 1 or image.shape[2:] == (channels,)
-    if image.dtype != "uint8" or not image.size or not is_shaped:
-        raise ValueError(
-            f"{pixels.dtype} {list(pixels.shape)}, but an image is uint8 [height, width, "
-            f"{channels}]. Give a tensor that is already prepared in a dict, by input name."
-        )
-    return image
 
 
 class Source(Protocol):
@@ -60,3 +39,33 @@ class Source(Protocol):
 
     def content_digest(self, indices: Sequence[int]) -> str:
         """Return a digest that changes whenever one of those samples does."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The samples of `source` at `indices`."""
+
+    title: str
+    source: Source
+    indices: Sequence[int]
+    key: str
+    """The prefix of the config keys that messages name."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def names(self) -> list[str]:
+        """Return each sample's path in its folder or list, or its number in its file."""
+        return [self.source.names[index] for index in self.indices]
+
+    def pick(self, positions: Iterable[int]) -> Self:
+        """Return the samples at these positions."""
+        indices = [self.indices[position] for position in positions]
+        return self if indices == self.indices else replace(self, indices=indices)
+
+
+def spread(count: int, wanted: int) -> list[int]:
+    """Return `wanted` of `count` positions, evenly spaced, as data is often sorted by class."""
+    wanted = min(wanted, count)
+    return [position * count // wanted for position in range(wanted)]

@@ -13,7 +13,7 @@ import numpy as np
 from npucore.contracts.errors import InputError, listed
 from npucore.contracts.tensors import Array
 from npucore.data.conform import is_one_sample, match_names
-from npucore.data.preparer import InputPreparer
+from npucore.data.inputs import ModelInputs
 from npucore.host.digests import digest
 from npucore.host.known_digests import known_digest
 from npucore.host.tensor_files import NUMPY_HEADER_LOCK
@@ -69,10 +69,10 @@ class _ArrayStream:
 class StackedFile:
     """The Source that reads one sample at a time from a single file."""
 
-    def __init__(self, path: Path, preparer: InputPreparer, layout: str) -> None:
+    def __init__(self, path: Path, model: ModelInputs, layout: str) -> None:
         self._path = path
-        self._steps = preparer.steps
-        self._variants = preparer.variants
+        self._steps = model.steps
+        self._variants = model.variants
         self._layout = layout
         with self._open() as streams:
             counts = {name: stream.count for name, stream in streams.items()}

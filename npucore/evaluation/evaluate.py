@@ -14,12 +14,10 @@ from npucore.contracts.artifacts import Execution
 from npucore.contracts.assessment import SimulatorScores
 from npucore.contracts.extension import SampleResult
 from npucore.contracts.records import Document, updated
-from npucore.data.dataset import Dataset, spread
-from npucore.domains.language.interface import DECODE
-from npucore.domains.vision.pipeline import Stopwatch
+from npucore.data.source import spread
+from npucore.domains.dataset import Dataset
 from npucore.evaluation.checks.fillers import filler_faults
 from npucore.evaluation.checks.inputs import DataFault, faults_of_row, input_faults
-from npucore.evaluation.decoding import score_decode
 from npucore.evaluation.emulating import EmulatedSession, can_emulate
 from npucore.evaluation.parallel.routing import open_router
 from npucore.evaluation.parallel.scheduler import RowSession, ShardScheduler
@@ -29,9 +27,10 @@ from npucore.evaluation.timing import with_latency
 from npucore.evaluation.verdict.findings import Evidence, Finding
 from npucore.evaluation.verdict.fitness import fitness_of, judge
 from npucore.evaluation.verdict.gates import accuracy_gates, latency_gate
+from npucore.host.stopwatch import Stopwatch
 from npucore.metrics import DECODE_KL_DIVERGENCE
 from npucore.project.project import Project
-from npucore.results.comparison import ComparedRow, SharedScores, VariantResult
+from npucore.results.comparison import ComparedRow, SharedScores
 from npucore.runtime.sessions import Deployment
 from npucore.runtime.step_times import step_reports
 from npucore.runtime.streaming import Inference
@@ -87,8 +86,7 @@ class Evaluator:
         with at_stage("run"), self._sessions(deployment) as (main, simulator, unavailable):
             positions = self._positions(deployment, main.execution)
             scores = self._score(deployment, main, positions, watchers)
-            if project.language is not None:
-                scores = self._with_decode(deployment, main, scores, positions)
+            scores = self._with_decode(main, scores, positions)
             evidence = Evidence(
                 without_void_drops(scores, self.reference),
                 self._on_simulator(deployment, simulator, main) if simulator else None,
@@ -188,23 +186,24 @@ class Evaluator:
         )
 
     def _with_decode(
-        self,
-        deployment: Deployment,
-        session: RowSession | EmulatedSession,
-        scores: Scores,
-        positions: Sequence[int],
+        self, session: RowSession | EmulatedSession, scores: Scores, positions: Sequence[int]
     ) -> Scores:
-        processor = self._project.language
-        assert processor is not None
-        with self._project.progress.step(f"{deployment.row.name}: decoding"):
-            decode = score_decode(session.stream, processor, self.reference, positions)
-        variant: VariantResult = scores.variants[DECODE]
+        dataset = self.reference.dataset.pick(positions)
+        decode = self._project.domain.score_generation(
+            lambda sample: next(iter(session.stream([sample]))),
+            dataset,
+            dataset.preparer,
+            lambda at: self.reference.outputs(positions[at], 0),
+        )
+        if decode is None:
+            return scores
+        variant = scores.variants[decode.variant]
         return updated(
             scores,
             decode=decode,
             metrics=scores.metrics | {DECODE_KL_DIVERGENCE: decode.kl_divergence},
             variants=scores.variants
-            | {DECODE: updated(variant, samples=decode.windows, sqnr_db=decode.sqnr_db)},
+            | {decode.variant: updated(variant, samples=decode.windows, sqnr_db=decode.sqnr_db)},
         )
 
     def _on_simulator(

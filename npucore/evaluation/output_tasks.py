@@ -36,7 +36,9 @@ def known_tasks(project: Project, *, asks_for_classes: bool) -> dict[str, Output
     outputs, stated = shown_outputs(project), project.config.tasks
     kinds = project.output_kinds
     tasks = {o.name: _TASKS[c] for o in outputs if (c := kinds[o.name].content) is not None}
-    tasks |= {spec.name: "sound" for spec in outputs if _is_sound(project, spec)}
+    tasks |= {
+        o.name: task for o in outputs if (task := project.domain.task_of(o, project.preparer))
+    }
     vectors = [spec.name for spec in outputs if could_hold_classes(project, spec)]
     # A Softmax over each pixel or frame gives scores, and not one class.
     tasks |= {n: "scores" for n, task in tasks.items() if task == "classes" and n not in vectors}
@@ -51,8 +53,7 @@ def known_tasks(project: Project, *, asks_for_classes: bool) -> dict[str, Output
 
 def shown_outputs(project: Project) -> list[TensorSpec]:
     """Return the outputs that are not state."""
-    names = project.preparer.steps.shown([spec.name for spec in project.model.outputs])
-    return [spec for spec in project.model.outputs if spec.name in names]
+    return project.preparer.steps.shown_specs(project.model.outputs)
 
 
 def could_hold_classes(project: Project, output: TensorSpec) -> bool:
@@ -88,9 +89,3 @@ def _look_like_classes(rows: Array) -> bool:
     best = (rows.max(axis=1) - rows.mean(axis=1)) / (rows.std(axis=1, ddof=1) + 1e-30)
     worst = (rows.mean(axis=1) - rows.min(axis=1)) / (rows.std(axis=1, ddof=1) + 1e-30)
     return bool(np.median(best) > _STANDS_OUT * max(best_of_noise, float(np.median(worst))))
-
-
-def _is_sound(project: Project, output: TensorSpec) -> bool:
-    audio, model = project.config.audio, project.model
-    shapes = [spec.shape for spec in model.inputs if spec.name not in model.state]
-    return audio is not None and (output.shape in shapes or output.shape == (1, audio.hop))

@@ -11,12 +11,16 @@ import numpy as np
 from npucore.contracts.assessment import OutputTask
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import Sample
-from npucore.data.box_labels import find_masks, read_box_labels
-from npucore.data.dataset import Dataset, spread
+from npucore.data.inputs import PreparedInput
 from npucore.data.labels import has_class_folders, read_labels, read_texts
-from npucore.data.preparer import PreparedInput
-from npucore.data.text_windows import TextWindows
+from npucore.data.sequences import at_step
+from npucore.data.source import spread
+from npucore.domains.dataset import Dataset
+from npucore.domains.domain import Task
+from npucore.domains.tasks import Classification, Transcription
+from npucore.domains.vision.box_labels import find_masks, read_box_labels
 from npucore.domains.vision.pipeline import Pipeline
+from npucore.domains.vision.tasks import Detection, Segmentation
 from npucore.evaluation.checks.inputs import DataFault
 from npucore.evaluation.checks.labels import (
     better_labels,
@@ -25,14 +29,12 @@ from npucore.evaluation.checks.labels import (
     hopeless_scores,
     is_near_chance,
 )
-from npucore.evaluation.next_token import NextToken
 from npucore.evaluation.output_tasks import (
     could_hold_classes,
     known_tasks,
     shown_outputs,
     task_from_values,
 )
-from npucore.evaluation.tasks import Classification, Detection, Segmentation, Task, Transcription
 from npucore.host.digests import digest, file_digest
 from npucore.host.machine import cpu_name
 from npucore.host.tensor_files import read_arrays, write_arrays
@@ -141,7 +143,7 @@ class ReferenceData:
         drops = task.results()[1] if task else {}
         metrics = {name: drop.reference for name, drop in drops.items()}
         self._settle_tasks()
-        vocabulary = len(project.language.embeddings) if project.language else 0
+        vocabulary = project.domain.perplexity_of_guessing
         self.faults = [*hopeless_scores(metrics, vocabulary), *self._classifier_faults(model)]
         if any(fault.kind == "labels" for fault in self.faults):
             self.void_metrics = metrics.keys() - self._sound_metrics(metrics)
@@ -164,10 +166,13 @@ class ReferenceData:
         self, task: Task, position: int, input: PreparedInput, expected: Sample, actual: Sample
     ) -> None:
         """Count one sample. Of a sequence, every step counts, but a label is the last step's."""
-        steps = list(self.dataset.preparer.steps.inferences(input.inputs, expected, actual))
+        steps = range(len(input.step_scenes))
+        if not steps or self._project.pipeline.transcribes:  # All the steps make one text.
+            task.add(position, input, expected, actual)
+            return
         is_labelled = self._labels_path is not None or (self.classifier and self.classifier.labels)
-        for _, wanted, got in steps[-1:] if is_labelled else steps:
-            task.add(position, input, wanted, got)
+        for step in steps[-1:] if is_labelled else steps:
+            task.add(position, input, at_step(expected, step), at_step(actual, step))
 
     def outputs(self, position: int, tile: int) -> Sample:
         """Return the float model's outputs for one tile of one sample."""
@@ -185,7 +190,7 @@ class ReferenceData:
         """Tell from their values what the outputs are that nothing else has explained."""
         project = self._project
         unknown = [spec for spec in shown_outputs(project) if spec.name not in self.tasks]
-        if not unknown or project.language is not None:
+        if not unknown or project.domain.makes_every_input:
             return
         seen = [self.outputs(at, 0) for at in spread(len(self.dataset), _MOST_LOOKED_AT)]
         for spec in unknown:
@@ -238,10 +243,9 @@ class ReferenceData:
         config = project.config
         named = {*config.metrics, *config.gates.max_drop} if self.is_held_out else set()
         wanted = sorted(TASK_METRICS.keys() & named)
-        if isinstance(dataset.source, TextWindows):
+        if own_task := project.domain.own_task(dataset):
             self._require_metrics_fit(wanted, "language")
-            windows = [dataset.source.windows[index] for index in dataset.indices]
-            return lambda pipeline: NextToken(windows)
+            return lambda pipeline: own_task()
         shape = project.model.outputs[0].shape
         channels = (shape[1] or 0) if len(shape) == 4 else 0
         asks = bool(labels or wanted) or "top1_agreement" in config.metrics

@@ -1,6 +1,7 @@
 """Score a model's outputs against the reference's. Every command scores here."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -10,17 +11,17 @@ from npucore.contracts.errors import BackendError
 from npucore.contracts.operators import Postprocess
 from npucore.contracts.records import Record, updated
 from npucore.contracts.tensors import Sample, TensorSpec
-from npucore.data.dataset import Tracker
+from npucore.domains.dataset import Tracker
 from npucore.domains.vision.fusing import result_names
-from npucore.domains.vision.pipeline import Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.postprocess import Nms, TopK
-from npucore.domains.vision.results import apply_steps
-from npucore.evaluation.decoding import DecodeScores
+from npucore.domains.vision.results import apply_steps, for_each_step
 from npucore.evaluation.reference import ReferenceData
-from npucore.evaluation.tasks import Detection, Segmentation, Task
 from npucore.evaluation.variant_scores import VariantScores
+from npucore.host.stopwatch import Stopwatch
 from npucore.metrics.scorecard import Scorecard
 from npucore.results.comparison import Disagreement, VariantResult
+from npucore.results.generation import DecodeScores
 from npucore.runtime.streaming import Infer, Inference, stream
 
 _HUGE = 1e30
@@ -74,9 +75,7 @@ def score(
     dataset = reference.dataset.pick(positions).feeding(pipeline, model.inputs)
     fused_steps = fused_postprocess(pipeline)
     steps = dataset.preparer.steps
-    shown = steps.shown([spec.name for spec in model.outputs])
-    outputs = [spec for spec in model.outputs if spec.name in shown]
-    outputs = _comparable_outputs(outputs, pipeline)
+    outputs = _comparable_outputs(steps.shown_specs(model.outputs), pipeline)
     # Behind a fused step, the tensors are no longer those that the graph and the config speak of.
     known = ({}, {}) if fused_steps else (reference.output_kinds, reference.tasks)
     scorecard = Scorecard(outputs, *known)
@@ -87,7 +86,10 @@ def score(
     for inference in stream(dataset.prepare(watch, track), infer, pipeline, watch):
         position, prepared = positions[image], inference.input
         expected = reference.outputs(position, tile)
-        expected = apply_steps(fused_steps, expected, prepared.scene, Stopwatch())
+        if fused_steps:
+            expected = for_each_step(
+                partial(apply_steps, fused_steps, Stopwatch()), expected, prepared
+            )
         require_comparable(expected, inference.outputs, prepared.where)
         by_variant.add(prepared, expected, inference.outputs)
         for inputs, wanted, got in steps.inferences(prepared.inputs, expected, inference.outputs):
@@ -117,9 +119,9 @@ def score(
         drops=drops,
         outputs=scorecard.outputs(),
         variants=by_variant.results(),
-        disagreements=task.disagreements if isinstance(task, Detection) else (),
+        disagreements=task.disagreements if task else (),
         warnings=tuple(scorecard.warnings()),
-        task_outputs=_read_by(task, scorecard.outputs(), reference, pipeline),
+        task_outputs=tuple(task.outputs_read(scorecard.real_outputs)) if task else (),
         task_trials=task.trials if task else 0,
     )
 
@@ -128,21 +130,6 @@ def without_void_drops(scores: Scores, reference: ReferenceData) -> Scores:
     """Return the scores without the drops from a float score that is no better than chance."""
     void = reference.void_metrics
     return updated(scores, drops={name: d for name, d in scores.drops.items() if name not in void})
-
-
-def _read_by(
-    task: Task | None,
-    outputs: Mapping[str, OutputFidelity],
-    reference: ReferenceData,
-    pipeline: Pipeline,
-) -> tuple[str, ...]:
-    """Return the outputs of real numbers that the task reads."""
-    real = tuple(name for name, output in outputs.items() if output.equal_values is None)
-    if task is None:
-        return ()
-    if reference.classifier is not None and not fused_postprocess(pipeline):
-        return (reference.classifier.output,)
-    return real[:1] if isinstance(task, Segmentation) else real
 
 
 def worst_sqnr_db(expected: Sequence[Sample], actual: Sequence[Sample]) -> float:

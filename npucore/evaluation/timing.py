@@ -3,11 +3,9 @@
 from npucore.contracts.artifacts import Latency, LayerTime
 from npucore.contracts.bundle import Manifest
 from npucore.contracts.records import updated
-from npucore.data.dataset import Dataset
 from npucore.data.variants import resized
-from npucore.domains.language.interface import DECODE, PREFILL
+from npucore.domains.dataset import Dataset
 from npucore.evaluation.parallel.scheduler import RowSession
-from npucore.evaluation.token_speed import token_speed
 from npucore.project.project import Project
 from npucore.results.comparison import ComparedRow
 from npucore.runtime.sessions import Deployment
@@ -42,10 +40,7 @@ def with_latency(
         is_largest = variant.manifest.inputs == manifest.inputs
         own = latency if is_largest else latency_of(variant.manifest)[0]
         variants[name] = updated(row.variants[name], latency=own)
-    speed = None
-    if project.language:
-        decode, prefill = (variants[name].latency for name in (DECODE, PREFILL))
-        speed = token_speed(project.language.description.shapes, decode, prefill)
+    speed = project.domain.token_speed({name: one.latency for name, one in variants.items()})
     return updated(
         row,
         latency=latency,

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from npucore.contracts.tensors import Array, Sample
-from npucore.data.preparer import PreparedInput
+from npucore.data.inputs import PreparedInput
 from npucore.data.variants import Variants
 from npucore.metrics.fidelity import sqnr_db, squared_error
 from npucore.results.comparison import VariantResult

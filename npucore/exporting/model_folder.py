@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from npucore.contracts.bundle import Bundle, Manifest, variants_of
+from npucore.contracts.bundle import Bundle, variants_of
 from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Size
 from npucore.contracts.records import updated
@@ -17,7 +17,7 @@ from npucore.exporting.description import (
     RuntimeDescription,
     Stage,
 )
-from npucore.exporting.host_work import host_steps, write_host_files
+from npucore.exporting.host_work import write_host_files
 from npucore.exporting.network import ExportedNetwork, export_network, folder_of
 from npucore.exporting.pieces import by_backend, for_cpu
 from npucore.exporting.postprocessing import plan_postprocessing
@@ -25,7 +25,7 @@ from npucore.exporting.preprocessing import plan_preprocessing
 from npucore.exporting.stages import StageWriter, shipped
 from npucore.host.digests import index_folder
 from npucore.output.folder import with_log
-from npucore.runtime.open import preparer_of
+from npucore.runtime.open import domain_of, preparer_of
 from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import Workers
 
@@ -73,7 +73,7 @@ def write_model_folder(
         backend=first.row.backend,
         builds=tuple(updated(build, files=build.files | extras) for build in builds),
         chips=_chips(deployments, {n: ids for each in networks for n, ids in each.chips.items()}),
-        steps_left=host_steps(first.bundle.manifest) | largest.left,
+        steps_left=domain_of(first.bundle).host_steps | largest.left,
     )
     description.write(root / RUNTIME_JSON)
     warnings = dict.fromkeys(warning for network in networks for warning in network.warnings)
@@ -83,11 +83,12 @@ def write_model_folder(
 class _Steps:
     """The steps around one bundle's network."""
 
-    def __init__(self, manifest: Manifest, frame_size: Size | None, *, is_variant: bool) -> None:
-        preparer = preparer_of(manifest)
+    def __init__(self, bundle: Bundle, frame_size: Size | None, *, is_variant: bool) -> None:
+        manifest, preparer = bundle.manifest, preparer_of(bundle)
         pipeline = preparer.pipeline
-        names = manifest.result_names or [spec.name for spec in manifest.outputs]
-        outputs = [updated(s, name=name) for s, name in zip(manifest.outputs, names, strict=True)]
+        shown = preparer.steps.shown_specs(manifest.outputs)
+        names = manifest.result_names or [spec.name for spec in shown]
+        outputs = [updated(spec, name=name) for spec, name in zip(shown, names, strict=True)]
         self._ahead = plan_preprocessing(preparer, frame_size, is_variant=is_variant)
         self._behind = plan_postprocessing(pipeline, outputs, self._ahead)
         tiling = {"tiling": _TILING} if pipeline.tiling else {}
@@ -114,7 +115,7 @@ class _Steps:
 
 def _steps_of(bundle: Bundle, frame_size: Size | None) -> dict[str, _Steps]:
     return {
-        name: _Steps(each.manifest, frame_size, is_variant=bool(name))
+        name: _Steps(each, frame_size, is_variant=bool(name))
         for name, each in variants_of(bundle).items()
     }
 

@@ -10,14 +10,16 @@ import onnx_ir as ir
 from npucore.contracts.errors import InputError, NpucoreError
 from npucore.contracts.operators import Geometry, Preprocess, Size
 from npucore.contracts.shipping import ShippedTensor
-from npucore.data.preparer import InputPreparer
-from npucore.data.source import Picture
+from npucore.contracts.tensors import is_channels_last
+from npucore.data.source import Media
+from npucore.domains.preparer import InputPreparer
 from npucore.domains.vision.fusing import has_onnx_form
-from npucore.domains.vision.images import image_shape, is_channels_last
+from npucore.domains.vision.images import image_shape
 from npucore.domains.vision.onnx_steps import preprocess_model
-from npucore.domains.vision.pipeline import Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.preprocess import FrameSize, Normalize, Nv12
 from npucore.graph.sessions import cpu_session, infer
+from npucore.host.stopwatch import Stopwatch
 
 MOST_FRAME_SIDE = 8192
 NO_ONNX_FORM = "It has no form in ONNX."
@@ -46,7 +48,9 @@ def plan_preprocessing(
     preparer: InputPreparer, frame_size: Size | None, *, is_variant: bool
 ) -> Preprocessing:
     """Return the longest run of steps that ends at the network, and can do without the host."""
-    pipeline = preparer.pipeline
+    pipeline, data = preparer.pipeline, preparer.steps.data_inputs
+    # A step's graph takes one frame, whatever state the network has.
+    preparer = InputPreparer(data, [*map(preparer.network_input, data)], pipeline=pipeline)
     try:
         network_size = image_shape(preparer.network_inputs[0])[:2]
         is_image = len(preparer.inputs) == 1 and bool(pipeline.preprocess)
@@ -75,8 +79,8 @@ def plan_preprocessing(
     frame = _frame(reference, size)
     pixels = np.random.default_rng(0).integers(0, 256, frame.static_shape, np.uint8)
     where = f"a frame of {size[0]} x {size[1]}"
-    picture = Picture(pixels.ravel() if reference.pipeline.raw_frames else pixels[0])
-    (prepared,) = reference.prepare({"": picture}, where, "", "model", Stopwatch())
+    picture = Media(pixels.ravel() if reference.pipeline.raw_frames else pixels[0])
+    (prepared,) = reference.prepare({data[0].name: picture}, where, "", "model", Stopwatch())
     plan = replace(plan, frame_size=size, geometry=prepared.scene.geometry)
     on_cpu = {label: step for label, step in chain.items() if label not in pipeline.fused}
     if not on_cpu:

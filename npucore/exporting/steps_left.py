@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
-from npucore.contracts.bundle import Manifest
+from npucore.contracts.bundle import Bundle, Manifest
 from npucore.contracts.operators import Operator
 from npucore.domains.vision.ctc import CtcDecode
 from npucore.domains.vision.pipeline import Pipeline, is_built_in, kind_of
@@ -47,9 +47,9 @@ _DEFINITIONS = {
 _OF_AN_EXTENSION = "Do what the extension's step of this name does."
 
 
-def describe_steps(manifest: Manifest, left: Collection[str]) -> list[dict[str, Any]]:
+def describe_steps(bundle: Bundle, left: Collection[str]) -> list[dict[str, Any]]:
     """Return the label, the definition and every setting of each step in `left`, in order."""
-    pipeline = preparer_of(manifest).pipeline
+    manifest, pipeline = bundle.manifest, preparer_of(bundle).pipeline
     steps: dict[str, Operator] = {"tiling": pipeline.tiling} if pipeline.tiling else {}
     steps |= {**pipeline.preprocess, **pipeline.postprocess}
     described = []

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from npucore.contracts.errors import InputError, unknown_name
 from npucore.graph.cones import reads
 from npucore.graph.editing import is_op, sole_reader, static_shape
+from npucore.graph.state import state_of, tie_state
 from npucore.graph.summary import count_macs
 
 _HEAVY_SHARE = 0.1
@@ -132,7 +133,13 @@ def extract(model: ir.Model, partition: Partition, partitions: Sequence[Partitio
     needed = [*model.graph.outputs, *(value for other in partitions for value in other.inputs)]
     outputs = [value for value in dict.fromkeys(needed) if value in made]
     graph = ir.convenience.extract(model.graph, partition.inputs, outputs)
-    return ir.Model(graph, ir_version=model.ir_version, functions=list(model.functions.values()))
+    part = ir.Model(graph, ir_version=model.ir_version, functions=list(model.functions.values()))
+    # A state that no other part touches can stay in this one's integers.
+    shared = {
+        value.name for other in partitions if other is not partition for value in other.inputs
+    }
+    tie_state(part, dict(tie for tie in state_of(model).items() if shared.isdisjoint(tie)))
+    return part
 
 
 def crossing_bytes(partitions: Sequence[Partition]) -> int:

@@ -16,7 +16,8 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.plan import LayerMoments, TensorStatistics
 from npucore.contracts.records import updated
 from npucore.contracts.tensors import NamedSamples, Sample, TensorSpec
-from npucore.data.dataset import Dataset, Tracker, spread
+from npucore.data.source import spread
+from npucore.domains.dataset import Dataset, Tracker
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
 from npucore.host.cache import Cache

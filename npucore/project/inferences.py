@@ -8,8 +8,10 @@ from pathlib import Path
 from npucore.contracts.artifacts import Model
 from npucore.contracts.tensors import Sample
 from npucore.data.closed_loop import ClosedLoop
-from npucore.data.dataset import Dataset, Tracker, spread
+from npucore.data.inputs import PreparedInput
+from npucore.data.source import spread
 from npucore.data.variants import Variants, resized
+from npucore.domains.dataset import Dataset, Tracker
 from npucore.graph.sessions import cpu_session, infer
 
 _STEPS_OF_A_SEQUENCE = 4
@@ -50,11 +52,22 @@ def _inferences(
         yield from ((sample.where, sample.inputs) for sample in prepared)
         return
     paths = {name: variant.path for name, variant in variants.items()}
-    loop = ClosedLoop(float_runner(paths, preparer.variants, most_open=1), preparer.steps)
+    plain = dataset.feeding(preparer.pipeline.fusing(()), preparer.network_inputs)
+    loop = ClosedLoop(float_runner(paths, preparer.variants, most_open=1), plain.preparer.steps)
+    unfused = iter(plain)
+
+    def steps_of(sequence: PreparedInput) -> Iterator[Sample]:
+        if preparer.inputs == preparer.network_inputs:
+            return loop.inferences(sequence.inputs)
+        # The float model lacks the fused steps, so it gets the frames as the host prepares them.
+        on_host = loop.inferences(next(unfused))
+        pairs = zip(preparer.steps.steps(sequence.inputs), on_host, strict=True)
+        return ({**frame, **{name: seen[name] for name in preparer.state}} for frame, seen in pairs)
+
     steps = (
         (f"{sequence.where}, step {number}", inputs)
         for sequence in prepared
-        for number, inputs in enumerate(loop.inferences(sequence.inputs))
+        for number, inputs in enumerate(steps_of(sequence))
     )
     # Counting from the end keeps the choice off the first steps, which meet an empty state.
     total = sum(dataset.lengths)

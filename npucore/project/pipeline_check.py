@@ -9,10 +9,13 @@ import numpy as np
 from npucore.contracts.artifacts import Model
 from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Geometry, Scene
+from npucore.data.inputs import PreparedInput
+from npucore.data.sequences import StepLayout
 from npucore.domains.vision.images import image_shape
-from npucore.domains.vision.pipeline import Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.results import Postprocessor
 from npucore.host.cache import Cache
+from npucore.host.stopwatch import Stopwatch
 
 
 def require_pipeline_fits(pipeline: Pipeline, variants: Sequence[Model], cache: Cache) -> None:
@@ -28,7 +31,7 @@ def require_pipeline_fits(pipeline: Pipeline, variants: Sequence[Model], cache: 
 
 def _image_shape_of(model: Model) -> tuple[int, int, int] | None:
     with suppress(ValueError, IndexError):
-        return image_shape(model.inputs[0])
+        return image_shape(StepLayout(model.inputs, model.state).data_inputs[0])
     return None
 
 
@@ -42,5 +45,6 @@ def _require_postprocess_fits(pipeline: Pipeline, model: Model, cache: Cache) ->
 def _postprocess_zeros(folder: Path, pipeline: Pipeline, model: Model) -> None:
     image = np.zeros(_image_shape_of(model) or (1, 1, 1), np.uint8)
     scene = Scene(Geometry(image.shape[:2]), image)
-    outputs = {spec.name: np.zeros(spec.static_shape, spec.dtype) for spec in model.outputs}
-    Postprocessor(pipeline, Stopwatch()).add(outputs, scene, is_last=True)
+    shown = StepLayout(model.inputs, model.state).shown_specs(model.outputs)
+    outputs = {spec.name: np.zeros(spec.static_shape, spec.dtype) for spec in shown}
+    Postprocessor(pipeline, Stopwatch()).add(outputs, PreparedInput("zeros", {}, scene))

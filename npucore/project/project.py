@@ -18,12 +18,15 @@ from npucore.contracts.errors import InputError, listed, unknown_name
 from npucore.contracts.program import SOLE
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.closed_loop import with_sequences
-from npucore.data.dataset import Dataset, open_dataset, spread
-from npucore.data.preparer import InputPreparer
+from npucore.data.source import spread
 from npucore.data.synthetic import synthetic_sample
 from npucore.data.variants import Variants, resized
+from npucore.domains.audio.domain import Sound
+from npucore.domains.dataset import Dataset, open_dataset
+from npucore.domains.domain import Domain
+from npucore.domains.language.domain import Text
 from npucore.domains.language.folder import convert_folder
-from npucore.domains.language.text_processor import TextProcessor
+from npucore.domains.preparer import InputPreparer
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.graph.sessions import onnxruntime_version
 from npucore.host.cache import Cache
@@ -63,8 +66,8 @@ class Project:
         self.progress = progress
         self.workers = workers
         self.notes: list[str] = []
-        self.language: TextProcessor | None = None
-        """The host's part of a language model."""
+        audio = self.config.audio
+        self.domain = Domain() if audio is None else Sound(audio, bool(self.config.state))
         self._datasets: dict[_DataKey, Dataset] = {}
         self._measurements: dict[str, list[Measurement]] = {}
         self._timed_models: list[Project] = []
@@ -123,9 +126,7 @@ class Project:
     @cached_property
     def digest(self) -> str:
         """Return a digest of all that a bundle takes from the config, but for its row and data."""
-        language = self.language and (self.language, self.language.description)
-        models = self.source, self.variants
-        return key_of(models, self.pipeline, self.config.audio, language, self.versions)
+        return key_of(self.source, self.variants, self.pipeline, self.domain, self.versions)
 
     def forecaster(self, row: ResolvedRow) -> Forecaster:
         """Return what gives the row a latency without a device."""
@@ -247,8 +248,7 @@ class Project:
     ) -> InputPreparer:
         variants = self._variant_inputs
         inputs = tuple([*variants.inputs.values()][-1] if variants else inputs)
-        audio = self.config.audio
-        return InputPreparer(self.pipeline, inputs, inputs, state, audio, variants, self.language)
+        return InputPreparer(inputs, inputs, state, variants, self.pipeline, self.domain)
 
     def _dataset(self, key: _DataKey, preparer: InputPreparer | None = None) -> Dataset | None:
         """Open a set once only, since an iterable from Python cannot be read again."""
@@ -264,7 +264,7 @@ class Project:
         if config.language is not None:
             with self.progress.step("Writing the decoder"):
                 converted = convert_folder(config.model, config.language, self.cache)
-            self.language = converted.processor
+            self.domain = Text(converted.processor)
             return Source(converted.decoder, converted.decoder.stem)
         imported = import_to_cache(config.model, config.shapes, self.extensions, self.cache)
         if imported is None:
@@ -348,6 +348,4 @@ class Project:
             cpu_until=tuple(normalised.absorbed.get(end, end) for end in row.cpu_until),
             boundaries=tuple(normalised.absorbed.get(end, end) for end in row.boundaries),
         )
-        return replace(
-            row, fuse=resolve_fuse(row, self.pipeline, [one.model.inputs for one in forms])
-        )
+        return replace(row, fuse=resolve_fuse(row, self.pipeline, [one.model for one in forms]))

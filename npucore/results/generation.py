@@ -39,3 +39,14 @@ class Generation(Document):
 
     def __str__(self) -> str:
         return self.text
+
+
+class DecodeScores(Record):
+    """The figures of decode steps in closed loop, at the far end of the context."""
+
+    variant: str
+    windows: int
+    sqnr_db: float
+    kl_divergence: float
+    prefill_kl_divergence: float
+    """What the row's prefill step gives on the same tokens."""

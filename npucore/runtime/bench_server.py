@@ -12,17 +12,17 @@ from typing import Any
 from npucore.contracts.artifacts import ExecutedOn, Latency
 from npucore.contracts.records import updated
 from npucore.contracts.tensors import Sample
-from npucore.data.dataset import open_dataset
-from npucore.data.preparer import InputPreparer
 from npucore.data.spec import DataSpec
 from npucore.data.synthetic import synthetic_sample
 from npucore.data.variants import resized
-from npucore.domains.vision.pipeline import Pipeline, Stopwatch
+from npucore.domains.dataset import open_dataset
+from npucore.domains.preparer import InputPreparer
+from npucore.host.stopwatch import Stopwatch
 from npucore.results.comparison import VariantResult
 from npucore.results.running import Benchmark
 from npucore.runtime.loaded_bundle import Frame, LoadedBundle
 from npucore.runtime.locate import Locator
-from npucore.runtime.open import preparer_of, text_processor_of
+from npucore.runtime.open import preparer_of
 from npucore.runtime.sessions import CheckedSession
 from npucore.runtime.step_times import NETWORK, step_reports
 
@@ -99,7 +99,7 @@ class BenchServer:
     def _open(self, locator: Locator) -> None:
         deployment = locator.find(self._path)
         self._manifest = deployment.bundle.manifest
-        self._preparer = preparer_of(self._manifest, text_processor_of(deployment.bundle))
+        self._preparer = preparer_of(deployment.bundle)
         self._session = CheckedSession(deployment)
 
     def _read(self, data: DataSpec | None) -> tuple[Sample, Sequence[Frame]]:
@@ -131,10 +131,8 @@ class BenchServer:
 
 
 def _of_tensors(preparer: InputPreparer) -> InputPreparer:
-    """Return a feed that takes the network's own inputs, with any state among them."""
-    return InputPreparer(
-        Pipeline(), preparer.inputs, preparer.network_inputs, variants=preparer.variants
-    )
+    """Return a preparer of the network's own inputs, with any state among them."""
+    return InputPreparer(preparer.inputs, preparer.network_inputs, variants=preparer.variants)
 
 
 def _milliseconds(work: Callable[..., object], *arguments: object) -> float:

@@ -8,9 +8,10 @@ from typing import Any
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.errors import listed
 from npucore.domains.language.answer import Answer, Request
+from npucore.domains.language.domain import Text
 from npucore.results.generation import Generation, TokenSpeed
 from npucore.runtime.locate import Locator
-from npucore.runtime.open import load_here, text_processor_of
+from npucore.runtime.open import domain_of, load_here
 
 
 class GenerateServer:
@@ -21,8 +22,9 @@ class GenerateServer:
     ) -> None:
         """Load the bundle."""
         deployment = Locator(options=options, execute_on=execute_on).find(path)
-        processor = text_processor_of(deployment.bundle)
-        assert processor is not None
+        domain = domain_of(deployment.bundle)
+        assert isinstance(domain, Text)
+        processor = domain.processor
         self._path = path
         self._unapplied = processor.description.unapplied_sampling
         self._model = load_here(deployment, str(path))

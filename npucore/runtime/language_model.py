@@ -7,6 +7,7 @@ import numpy as np
 
 from npucore.contracts.tensors import Array
 from npucore.domains.language.answer import Answer, Prompt, Request
+from npucore.domains.language.domain import Text
 from npucore.domains.language.reader import TokenReader, checked_tokens
 from npucore.domains.language.text_processor import TextProcessor
 from npucore.runtime.loaded_bundle import LoadedBundle
@@ -71,5 +72,5 @@ class LanguageModel(LoadedBundle):
 
     @property
     def _processor(self) -> TextProcessor:
-        assert self._preparer.language is not None
-        return self._preparer.language
+        assert isinstance(self._preparer.domain, Text)
+        return self._preparer.domain.processor

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,16 +14,19 @@ from npucore.contracts.artifacts import Execution
 from npucore.contracts.errors import InputError, listed, unknown_name
 from npucore.contracts.tensors import Array, Sample, TensorSpec
 from npucore.data.closed_loop import ClosedLoop
-from npucore.data.preparer import InputPreparer, PreparedInput
+from npucore.data.inputs import PreparedInput
 from npucore.data.sequences import conform_named
-from npucore.data.source import Entry, Picture, Sound
-from npucore.domains.audio.files import is_sound
-from npucore.domains.vision.pipeline import Stopwatch
+from npucore.data.source import Entry, Media
+from npucore.domains.preparer import InputPreparer
 from npucore.host.prefetch import prefetched
+from npucore.host.stopwatch import Stopwatch
 from npucore.runtime.streaming import results_of, stream
 
 Frame: TypeAlias = str | PathLike[str] | Array | Mapping[str, object]
-"""An image or sound file, uint8 RGB [height, width, 3], a raw frame, or arrays by input name."""
+"""An image or sound file, uint8 RGB [height, width, 3], a raw frame, or arrays by input name.
+
+With state, it may also be a folder of frames, or uint8 RGB [steps, height, width, 3].
+"""
 
 
 class LoadedBundle:
@@ -82,12 +86,15 @@ class LoadedBundle:
             self._preparer.conform_inference(arrays, self._title, with_state=True)
         )
 
-    def step(self, inputs: Mapping[str, object], *, new_rows: int | None = None) -> Sample:
+    def step(self, inputs: Frame, *, new_rows: int | None = None) -> Sample:
         """Return the outputs of the next step. The state stays inside, and is in neither dict.
 
         The inputs' shapes pick the variant. If the caller has padded them, only the first
-        `new_rows` of the rows that the step makes enter a cache.
+        `new_rows` of the rows that the step makes enter a cache. An image in place of the inputs
+        goes through the whole pipeline.
         """
+        if self._preparer.pipeline.preprocess and self.state and not isinstance(inputs, Mapping):
+            return self._step_on_image(inputs)
         if new_rows is not None and not (self.state and isinstance(new_rows, int | np.integer)):
             raise InputError(f"{self._title}: new_rows is a whole number, for a model with state.")
         data_inputs = self._preparer.steps.data_inputs
@@ -97,6 +104,16 @@ class LoadedBundle:
         self._require_open()
         sample = self._preparer.conform_inference(arrays, self._title, with_state=False)
         return self._loop.step(sample, new_rows)
+
+    def _step_on_image(self, frame: Frame) -> Sample:
+        self._require_open()
+        (prepared,) = self._prepare(frame, "frame")
+        inputs, *others = self._preparer.steps.steps(prepared.inputs)
+        if others:
+            raise InputError(f"{self._title}: step takes one frame. Give a sequence to process.")
+        single = replace(prepared, inputs=inputs, step_scenes=())
+        infer = partial(map, self._loop.step)
+        return next(results_of(stream([single], infer, self._preparer.pipeline, self._watch)))
 
     def reset(self, state: Mapping[str, object] | None = None) -> None:
         """Start a new sequence for `step`: from zeros, or from the arrays in `state`."""
@@ -175,14 +192,14 @@ class LoadedBundle:
         sample: dict[str, Entry]
         if isinstance(frame, Mapping):
             sample = {
-                name: value if isinstance(value, Picture) else _as_array(name, value, as_array)
+                name: value if isinstance(value, Media) else _as_array(name, value, as_array)
                 for name, value in frame.items()
             }
         elif isinstance(frame, np.ndarray):
-            sample = {first_input: Picture(as_array(frame))}
+            sample = {first_input: Media(as_array(frame))}
         elif isinstance(frame, str | PathLike):
-            file = _readable(Path(frame))
-            sample = {first_input: Sound(file) if is_sound(file) else Picture(file)}
+            is_sequence = self.state and Path(frame).is_dir()
+            sample = {first_input: Media(Path(frame) if is_sequence else _readable(Path(frame)))}
             where = str(frame)
         else:
             raise InputError(f"{where}: is {type(frame).__name__}. Give a file, array or dict.")

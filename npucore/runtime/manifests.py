@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Compiled, Latency
@@ -14,6 +13,7 @@ from npucore.contracts.latency import Workload
 from npucore.contracts.plan import Encoding
 from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import TensorSpec
+from npucore.domains.domain import Domain
 from npucore.domains.vision.fusing import result_names
 from npucore.domains.vision.pipeline import Pipeline
 
@@ -25,8 +25,7 @@ class ManifestWriter:
     row: ResolvedRow
     pipeline: Pipeline
     versions: Mapping[str, str]
-    audio: dict[str, Any] | None = None
-    language: dict[str, Any] | None = None
+    domain: Domain = field(default_factory=Domain)
 
     def describe(
         self,
@@ -72,8 +71,7 @@ class ManifestWriter:
             steps_on_cpu=tuple(steps_on_cpu),
             state=dict(state or {}),
             state_encodings=dict(state_encodings or {}),
-            audio=self.audio,
-            language=self.language,
+            **self.domain.manifest_keys,
             compiled=compiled,
             estimate=estimate,
             workload=workload,

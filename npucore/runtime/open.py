@@ -7,15 +7,18 @@ from typing import Any
 
 from npucore.config.rows.extensions import Extensions
 from npucore.contracts.artifacts import ExecutedOn, Execution
-from npucore.contracts.bundle import Bundle, Manifest
+from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.data.closed_loop import ClosedLoop
-from npucore.data.preparer import InputPreparer
 from npucore.data.variants import Variants
+from npucore.domains.audio.domain import Sound
 from npucore.domains.audio.settings import Audio
+from npucore.domains.domain import Domain
 from npucore.domains.language.description import Description
+from npucore.domains.language.domain import Text
 from npucore.domains.language.text_processor import TextProcessor
+from npucore.domains.preparer import InputPreparer
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.runtime.language_model import LanguageModel
 from npucore.runtime.loaded_bundle import LoadedBundle
@@ -44,7 +47,7 @@ def open_bundle(
 
 def load_here(deployment: Deployment, title: str) -> LoadedBundle:
     """Return the bundle loaded into this process. Messages call it `title`."""
-    preparer = preparer_of(deployment.bundle.manifest, text_processor_of(deployment.bundle))
+    preparer = preparer_of(deployment.bundle)
     session = CheckedSession(deployment)
     outputs, loop = deployment.bundle.manifest.outputs, session.new_loop()
     return as_loaded(
@@ -62,22 +65,24 @@ def as_loaded(
     close: Callable[[], None] = lambda: None,
 ) -> LoadedBundle:
     """Return the object that an application calls, wherever `infer` runs the model."""
-    kind = LoadedBundle if preparer.language is None else LanguageModel
+    kind = LanguageModel if isinstance(preparer.domain, Text) else LoadedBundle
     return kind(title, infer, execution, preparer, outputs, close, loop=loop)
 
 
-def text_processor_of(bundle: Bundle) -> TextProcessor | None:
-    """Return the host's part of a language model, or None for any other bundle."""
-    stored = bundle.manifest.language
-    return (
-        None if stored is None else TextProcessor(Description.model_validate(stored), bundle.path)
-    )
+def domain_of(bundle: Bundle) -> Domain:
+    """Return the domain whose settings and files the bundle keeps."""
+    manifest = bundle.manifest
+    if manifest.language is not None:
+        return Text(TextProcessor(Description.model_validate(manifest.language), bundle.path))
+    if manifest.audio is not None:
+        return Sound(Audio.model_validate(manifest.audio), bool(manifest.state))
+    return Domain()
 
 
-def preparer_of(manifest: Manifest, language: TextProcessor | None = None) -> InputPreparer:
+def preparer_of(bundle: Bundle) -> InputPreparer:
     """Return what prepares the inputs of a bundle, with the pipeline that it stores."""
+    manifest = bundle.manifest
     pipeline = Pipeline.parse(manifest.pipeline, Extensions(manifest.extensions).operators(), None)
-    audio = None if manifest.audio is None else Audio.model_validate(manifest.audio)
-    variants = Variants.of(manifest)
     inputs = manifest.inputs, manifest.network_inputs
-    return InputPreparer(pipeline, *inputs, manifest.state, audio, variants, language)
+    variants = Variants.of(manifest)
+    return InputPreparer(*inputs, manifest.state, variants, pipeline, domain_of(bundle))

@@ -49,8 +49,12 @@ class ProgramSession(Generic[_GraphT]):
         if any(variant.on_cpu for variant in self.program.variants.values()):
             rest = "the rest by ONNX Runtime on this host's CPU"
             execution = updated(execution, description=f"{execution.description}; {rest}")
-        is_whole = not self.program.is_split  # State may cross between parts, which give floats.
-        return updated(execution, takes_integer_state=is_whole and execution.takes_integer_state)
+        takers = [
+            part.session.describe().takes_integer_state
+            for part in self._parts(next(iter(self.program.variants)))
+            if not part.on_cpu and self.program.state.keys() & part.inputs
+        ]
+        return updated(execution, takes_integer_state=bool(takers) and all(takers))
 
     @property
     def has_profiler(self) -> bool:

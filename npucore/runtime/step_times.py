@@ -6,8 +6,9 @@ import numpy as np
 
 from npucore.contracts.artifacts import Processor
 from npucore.contracts.bundle import Manifest
-from npucore.domains.vision.pipeline import Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.results import TO_IMAGE
+from npucore.host.stopwatch import Stopwatch
 from npucore.results.comparison import StepReport
 
 NETWORK = "network"

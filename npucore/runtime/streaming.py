@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from npucore.contracts.tensors import Sample
-from npucore.data.preparer import PreparedInput
+from npucore.data.inputs import PreparedInput
 from npucore.domains.vision.fusing import with_result_names
-from npucore.domains.vision.pipeline import Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.results import Postprocessor
+from npucore.host.stopwatch import Stopwatch
 
 Infer: TypeAlias = Callable[[Iterable[Sample]], Iterator[Sample]]
 """A function that yields a model's outputs for each sample, in order."""
@@ -43,7 +44,7 @@ def stream(
     for outputs in infer(samples()):
         prepared = waiting.popleft()
         outputs = with_result_names(outputs, pipeline)
-        results = postprocessor.add(outputs, prepared.scene, is_last=prepared.is_last)
+        results = postprocessor.add(outputs, prepared)
         yield Inference(prepared, outputs, results)
 
 

@@ -13,8 +13,10 @@ from npucore.config.rows.failures import RowError
 from npucore.contracts.errors import InputError, UnavailableError
 from npucore.contracts.stages import Profiler
 from npucore.contracts.tensors import Sample
+from npucore.exporting.model_folder import write_model_folder
 from npucore.graph.sessions import cpu_session, infer
 from npucore.host.bundles import read_bundle
+from npucore.runtime.sessions import Deployment
 from npucore.testing.rig import CheckError, Rig, copied
 
 _RUNS = 8
@@ -136,3 +138,24 @@ def truthful_check(rig: Rig) -> None:
         if all(verdict.status == "supported" for verdict in verdicts):
             raise CheckError(f"it is called supported, but then: {error}") from error
         raise CheckError(str(error), "unsupported") from error
+
+
+def variants(rig: Rig) -> None:
+    """Check that each variant takes its own shapes, in any order."""
+    wide = rig.samples[0]
+    rig.require_alike([wide, {"x": wide["x"][..., :4]}, rig.samples[1]])
+
+
+def state(rig: Rig) -> None:
+    """Check that a model which is fed its own state stays with float over several steps."""
+    rig.require_alike(rig.samples[:2])
+
+
+def export(rig: Rig) -> None:
+    """Check that an export's files exist, and that its ports are the bundle's tensors."""
+    deployment, folder = Deployment(rig.row, rig.build()), Path("export").absolute()
+    if not deployment.bundle.manifest.compiled.files:
+        raise CheckError("the bundle has no compiled file to export.", "unsupported")
+    folder.mkdir()
+    workers = rig.project.workers
+    write_model_folder([deployment], folder, workers, frame_size=None, cpu_fallback=False)

@@ -28,6 +28,9 @@ CHECKS = (
     "moved_bundle",
     "executed_on",
     "latency",
+    "variants",
+    "state",
+    "export",
     "truthful_check",
     "accuracy",
 )
@@ -67,8 +70,8 @@ def plugin_test(
 
 def _unless_empty(check: str, outcomes: list[CheckOutcome]) -> list[CheckOutcome]:
     """Return the outcomes, with a failure added if the backend ran none of the check's cases."""
-    # Refusing is a right answer to `truthful_check`, and `types` has only its one awkward model.
-    may_refuse_all = check in {"truthful_check", "types"}
+    # Refusing is a right answer to `truthful_check`, and the others have only one model each.
+    may_refuse_all = check in {"truthful_check", "types", "variants", "state", "export"}
     if any(may_refuse_all or outcome.status != "unsupported" for outcome in outcomes):
         return outcomes
     detail = "no case ran, so nothing was tested."

@@ -29,7 +29,7 @@ from npucore.host.tensor_files import write_arrays
 from npucore.host.worker import Worker
 from npucore.project.opening import open_project
 from npucore.project.project import Project
-from npucore.runtime.sessions import checked_outputs
+from npucore.runtime.sessions import CheckedSession, Deployment, checked_outputs
 from npucore.runtime.workers.client import Workers
 from npucore.runtime.workers.server import StageServer
 
@@ -121,6 +121,17 @@ class Rig:
         if compiled.processor != "cpu" and compiled.placement and compiled.placement.cpu_nodes:
             raise CheckError(f"{compiled.placement.cpu_nodes} nodes ran on the CPU.", "fell_back")
 
+    def require_alike(self, samples: list[Sample]) -> None:
+        """Raise CheckError unless the core's session gives nearly the float model's results."""
+        with closing(CheckedSession(Deployment(self.row, self.build()))) as session:
+            actual = [copied(session.run_one(copied(sample))) for sample in samples]
+        least = _LEAST_DB[self.row.recipe.precision]
+        for sample, got in zip(samples, actual, strict=True):
+            decibels = worst_sqnr_db([self.project.reference_model()(sample)], [got])
+            if decibels < least:
+                shapes = [list(array.shape) for array in sample.values()]
+                raise CheckError(f"on {shapes}, it has {decibels:.1f} dB, and needs {least}.")
+
     def _simulated_db(self, bundle: Bundle, samples: list[Sample], name: str) -> float:
         """Return what rounding alone leaves of an output, which is little near a pole of Tan."""
         if bundle.manifest.simulation is None:
@@ -137,7 +148,11 @@ def copied(sample: Sample) -> Sample:
 
 @contextmanager
 def open_rig(
-    row: Mapping[str, Any], precision: str, model: onnx.ModelProto, samples: list[Sample]
+    row: Mapping[str, Any],
+    precision: str,
+    model: onnx.ModelProto,
+    samples: list[Sample],
+    **keys: object,
 ) -> Iterator[Rig]:
     """Yield a rig with a cache of its own. A single sample calibrates only an integer precision."""
     with (
@@ -157,7 +172,7 @@ def open_rig(
             "verify": False,  # The checks find the faults themselves, and say more about them.
             "quantization": {"precision": precision, "method": "minmax", "algorithms": []},
         }
-        with open_project(config, progress=False, workers_type=_InProcessWorkers) as project:
+        with open_project(config | keys, progress=False, workers_type=_InProcessWorkers) as project:
             (resolved,) = project.rows
             if isinstance(resolved, InvalidRow):
                 raise resolved.error

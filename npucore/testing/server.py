@@ -19,6 +19,7 @@ _ON_THE_DEEP_MODEL: Mapping[str, Callable[[Rig], None]] = {
     "moved_bundle": checks.moved_bundle,
     "executed_on": checks.executed_on,
     "latency": checks.latency,
+    "export": checks.export,
 }
 
 
@@ -59,9 +60,10 @@ class KitServer:
         return outcome(status="pass")
 
     def _rig(
-        self, specimen: specimens.Specimen, precision: str = ""
+        self, specimen: specimens.Specimen, precision: str = "", **keys: object
     ) -> AbstractContextManager[Rig]:
-        return open_rig(self._row, precision or self._precisions[0], *specimen)
+        model, samples = specimen
+        return open_rig(self._row, precision or self._precisions[0], model, samples, **keys)
 
     def _check(self, check: str, subject: str) -> None:
         if check == "missing_sdk":
@@ -73,6 +75,13 @@ class KitServer:
             name, _, precision = subject.rpartition(" ")
             with self._rig(specimens.of_operator(name), precision) as rig:
                 rig.require_accurate()
+        elif check == "variants":
+            shapes = {"narrow": {"x": [1, 4, 8, 4]}, "wide": {"x": [1, 4, 8, 8]}}
+            with self._rig(specimens.of_any_width(), variants=shapes) as rig:
+                checks.variants(rig)
+        elif check == "state":
+            with self._rig(specimens.recurrent(), state={"h": "next"}) as rig:
+                checks.state(rig)
         elif check in _ON_THE_DEEP_MODEL:
             with self._rig(specimens.deep()) as rig:
                 _ON_THE_DEEP_MODEL[check](rig)

@@ -103,3 +103,19 @@ def deep() -> Specimen:
             a = Conv <pads = [1,1,1,1]> (x, kernel, bias) b = Sigmoid (a)
             y = MatMul (b, matrix) }"""
     )
+
+
+def of_any_width() -> Specimen:
+    """Return a convolution whose last axis is open. Its samples are 8 wide."""
+    model, samples = of_operator("Conv")
+    model.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "width"
+    return model, samples
+
+
+def recurrent() -> Specimen:
+    """Return a model whose output "next" is to feed its input "h", with sequences of 4 steps."""
+    model, steps = specimen(
+        """(float[1,8] x, float[1,8] h) => (float[1,8] y, float[1,8] next) {
+            a = MatMul (h, matrix) y = Add (a, x) next = Tanh (y) }"""
+    )
+    return model, [{"x": np.stack([step["x"] for step in steps[at::4]])} for at in range(4)]

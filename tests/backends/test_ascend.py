@@ -7,8 +7,9 @@ import pytest
 
 import npucore
 from npucore.domains.vision.fusing import fusion_of
-from npucore.domains.vision.pipeline import OPERATORS, Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import OPERATORS, Pipeline
 from npucore.graph.old_opsets import lower_opset
+from npucore.host.stopwatch import Stopwatch
 from npucore.sdk import TensorSpec
 from npucore_ascend import aipp
 from npucore_ascend.lowering import lower

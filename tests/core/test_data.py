@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import npucore
-from npucore.data.dataset import open_dataset, spread
-from npucore.data.preparer import InputPreparer
+from npucore.data.source import spread
 from npucore.data.spec import DataSpec
+from npucore.domains.dataset import open_dataset
+from npucore.domains.preparer import InputPreparer
 from npucore.domains.vision.pipeline import OPERATORS, Pipeline
 from npucore.sdk import TensorSpec
 
@@ -25,7 +26,7 @@ def read(tmp_path):
     def read(source, inputs=(IMAGE,), steps=(), **keys):
         spec = DataSpec.model_validate({"path": source, **keys} if keys else source)
         feed = InputPreparer(
-            Pipeline.parse({"preprocess": steps}, OPERATORS, tmp_path), inputs, inputs
+            inputs, inputs, pipeline=Pipeline.parse({"preprocess": steps}, OPERATORS, tmp_path)
         )
         samples = list(open_dataset(spec, feed, key="calibration.", scratch=tmp_path))
         assert all(spec.fits(sample[spec.name]) for sample in samples for spec in inputs)
@@ -125,7 +126,7 @@ def test_a_stacked_file_is_never_whole_in_memory(tmp_path):
     np.savez_compressed(tmp_path / "a.npz", x=np.zeros((500, 10_000), np.float32))
     dataset = open_dataset(
         DataSpec(path=tmp_path / "a.npz"),
-        InputPreparer(Pipeline(), [spec], [spec]),
+        InputPreparer([spec], [spec]),
         key="",
         scratch=tmp_path,
     )

@@ -20,11 +20,12 @@ from npucore.contracts.shipping import Port
 from npucore.contracts.tensors import TensorSpec
 from npucore.domains.vision import onnx_preprocess, onnx_resize
 from npucore.domains.vision.onnx_steps import preprocess_model
-from npucore.domains.vision.pipeline import OPERATORS, Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import OPERATORS, Pipeline
 from npucore.domains.vision.preprocess import Resize
 from npucore.exporting import steps_left
 from npucore.exporting.conversions import conversion_model
 from npucore.exporting.description import RuntimeDescription
+from npucore.host.stopwatch import Stopwatch
 from npucore.sdk import Encoding
 from support.exported import dequantized, description_of, exported_from, quantized, run_exported
 from support.models import awkward_model, parse, rows_of, run_onnx

@@ -8,12 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import npucore
-from npucore.data.dataset import open_dataset
 from npucore.data.label_table import read_label_table
 from npucore.data.labels import read_labels
-from npucore.data.preparer import InputPreparer
 from npucore.data.spec import DataSpec
-from npucore.domains.vision.pipeline import Pipeline
+from npucore.domains.dataset import open_dataset
+from npucore.domains.preparer import InputPreparer
 from npucore.sdk import TensorSpec
 
 
@@ -26,7 +25,7 @@ def labels(tmp_path):
         spec = TensorSpec(name="x", dtype="float32", shape=(2,))
         dataset = open_dataset(
             DataSpec(path=tmp_path / "val"),
-            InputPreparer(Pipeline(), [spec], [spec]),
+            InputPreparer([spec], [spec]),
             key="",
             scratch=tmp_path,
         )
@@ -121,7 +120,7 @@ def test_a_folder_is_no_label_of_a_class(labels, tmp_path):
     (tmp_path / "texts").mkdir()
     spec = TensorSpec(name="x", dtype="float32", shape=(2,))
     labels(None, files=["0/a.npy", "1/a.npy"])
-    feed = InputPreparer(Pipeline(), [spec], [spec])
+    feed = InputPreparer([spec], [spec])
     dataset = open_dataset(DataSpec(path=tmp_path / "val"), feed, key="", scratch=tmp_path)
     assert read_labels(dataset, tmp_path / "val", 2) == [0, 1]
     with pytest.raises(npucore.InputError, match="texts is a folder"):

@@ -9,13 +9,13 @@ import pytest
 
 import npucore
 from npucore.data.spec import DataSpec
-from npucore.data.text_windows import TextWindows
 from npucore.domains.language.architecture import read_architecture
 from npucore.domains.language.chat import apply_template, typed_variables
 from npucore.domains.language.description import describe
 from npucore.domains.language.sampling import Sampling
 from npucore.domains.language.settings import Language
 from npucore.domains.language.text_processor import TextProcessor, read_tokenizer
+from npucore.domains.language.text_windows import TextWindows
 from support.language import SPECIAL, TEMPLATE, language_config, prose, write_llama
 
 QWEN = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import npucore
-from support.exported import run_exported
+from support.exported import description_of, run_exported
 from support.models import parse, run_onnx, sqnr
 from support.pictures import noise
 from support.workspace import require_qualcomm
@@ -24,8 +24,6 @@ ROW_KEYS = {
 }
 REFUSALS = {
     ("variants", "fused_ahead"): "cannot be fused with variants, whose padding is added behind it",
-    ("state", "fused_ahead"): "sequences take no preprocess",
-    ("state", "fused_behind"): "sequences take no preprocess, postprocess",
 }
 FEATURES = ["variants", "state", *ROW_KEYS]
 # The CPU provider refuses no node, so falling back is among the crowds, which run on HTP too.
@@ -34,6 +32,7 @@ CROWDS = [
     ("variants", "state", "cpu_until", "boundaries", "fallback"),
     ("cpu_until", "cuts", "fused_ahead", "fused_behind"),
     ("boundaries", "fallback", "fused_ahead", "fused_behind"),
+    ("state", "fused_ahead", "fused_behind"),
 ]
 
 
@@ -63,10 +62,12 @@ def write_samples(folder, features, count, seed):
     for at in range(count):
         width = [*WIDTHS.values()][at % 2] if "variants" in features else WIDTHS["narrow"]
         if "state" in features:
-            steps = np.random.default_rng([seed, at]).random((STEPS, 1, 3, 8, width), np.float32)
-            np.save(folder / f"{at}.npy", steps)
-        else:
-            Image.fromarray(noise(8, width, seed + at)).save(folder / f"{at}.png")
+            (folder / str(at)).mkdir()
+        for step in range(STEPS if "state" in features else 1):
+            name = f"{at}/{step}" if "state" in features else at
+            Image.fromarray(noise(8, width, (seed + at) * STEPS + step)).save(
+                folder / f"{name}.png"
+            )
     return folder
 
 
@@ -90,8 +91,7 @@ def config_with(features, backend, folder):
         config["shapes"] = {"x": [1, 3, 8, WIDTHS["narrow"]]}
     if "state" in features:
         config["state"] = {"h": "next"}
-    if "state" not in features or "fused_ahead" in features:
-        config["preprocess"] = [{"normalize": {"std": 255}}]
+    config["preprocess"] = [{"normalize": {"std": 255}}]
     if "fused_ahead" in features and "variants" not in features:
         config["preprocess"].insert(0, {"frame_size": 8})
     if "fused_behind" in features:
@@ -101,17 +101,14 @@ def config_with(features, backend, folder):
 
 def by_hand(features, file):
     """What the user's own model gives for one sample, without npucore."""
-    model = network(features)
-    if "state" not in features:
-        x = np.float32(Image.open(file)).transpose(2, 0, 1)[None] / 255
-        y = run_onnx(model, [{"x": x}])["y"][0]
-        return np.exp(y) / np.exp(y).sum() if "fused_behind" in features else y
-    results, h = [], np.zeros((1, 6), np.float32)
-    for x in np.load(file):
-        outputs = run_onnx(model, [{"x": x, "h": h}])
-        results.append(outputs["y"][0])
-        h = outputs["next"][0]
-    return np.stack(results)
+    model, has_state = network(features), "state" in features
+    results, state = [], {"h": np.zeros((1, 6), np.float32)} if has_state else {}
+    for frame in sorted(file.iterdir()) if has_state else [file]:
+        x = np.float32(Image.open(frame)).transpose(2, 0, 1)[None] / 255
+        outputs = run_onnx(model, [{"x": x, **state}])
+        y, state = outputs["y"][0], dict.fromkeys(state, outputs["next"][0])
+        results.append(np.exp(y) / np.exp(y).sum() if "fused_behind" in features else y)
+    return np.stack(results) if has_state else results[0]
 
 
 def built_and_run(features, backend, folder):
@@ -160,9 +157,10 @@ def test_every_command_takes_many_features_at_once(features, tmp_path):
     assert npucore.bench(bundle, runs=2, warmup=0).latency.source == "measured"
     npucore.export(bundle, tmp_path / "app")
     if "fused_ahead" in features:
-        pixels = np.asarray(Image.open(config["evaluation"] / "0.png"))[None]
-        (exported,) = run_exported(tmp_path / "app", {"frame": pixels}).values()
-        np.testing.assert_array_equal(exported, actual[0])
+        pixels = np.asarray(Image.open(min(config["evaluation"].rglob("*.png"))))[None]
+        (stage, *_) = description_of(tmp_path / "app")["builds"][0]["stages"]
+        (exported,) = run_exported(tmp_path / "app", {stage["inputs"][0]["name"]: pixels}).values()
+        np.testing.assert_array_equal(exported, actual[0, 0] if "state" in features else actual[0])
 
 
 @pytest.mark.slow

@@ -12,9 +12,10 @@ from npucore import InputError
 from npucore.domains.vision import onnx_steps
 from npucore.domains.vision.boxes import Detections
 from npucore.domains.vision.fusing import fusion_of
-from npucore.domains.vision.pipeline import OPERATORS, Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import OPERATORS, Pipeline
 from npucore.domains.vision.results import apply_steps
 from npucore.domains.vision.tiling import Tiling
+from npucore.host.stopwatch import Stopwatch
 from npucore.sdk import Geometry, Scene, TensorSpec
 from support.models import parse, run_onnx
 from support.pictures import noise
@@ -34,7 +35,7 @@ def before(pixels, *steps):
 def after(arrays, *steps, size=(64, 96)):
     tensors = {f"out{at}": array.astype(np.float32) for at, array in enumerate(arrays)}
     scene = Scene(Geometry(size), None)
-    return apply_steps(pipeline(postprocess=steps).postprocess, tensors, scene, Stopwatch())
+    return apply_steps(pipeline(postprocess=steps).postprocess, Stopwatch(), tensors, scene)
 
 
 def corners(centres, sizes):

@@ -7,12 +7,14 @@ import soundfile
 from PIL import Image, ImageCms
 
 import npucore
-from npucore.data.dataset import open_dataset
 from npucore.data.labels import read_labels, read_texts
-from npucore.data.preparer import InputPreparer
 from npucore.data.spec import DataSpec
+from npucore.domains.audio.domain import Sound
 from npucore.domains.audio.files import read_sound
 from npucore.domains.audio.settings import Audio
+from npucore.domains.dataset import open_dataset
+from npucore.domains.domain import Domain
+from npucore.domains.preparer import InputPreparer
 from npucore.domains.vision.images import read_image
 from npucore.domains.vision.pipeline import OPERATORS, Pipeline
 from npucore.sdk import TensorSpec, read_text
@@ -26,7 +28,10 @@ FLOAT = {"quantization": {"precision": "fp32"}}
 
 def dataset_at(path, *steps, spec=IMAGE, audio=None):
     feed = InputPreparer(
-        Pipeline.parse({"preprocess": steps}, OPERATORS, None), [spec], [spec], audio=audio
+        [spec],
+        [spec],
+        pipeline=Pipeline.parse({"preprocess": steps}, OPERATORS, None),
+        domain=Sound(audio, False) if audio else Domain(),
     )
     return open_dataset(DataSpec(path=path), feed, key="", scratch=path)
 

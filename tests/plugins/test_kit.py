@@ -7,7 +7,8 @@ import npucore
 from npucore.testing.kit import CHECKS
 from npucore.testing.server import KitServer
 
-QUICK = [check for check in CHECKS if check not in {"accuracy", "truthful_check", "missing_sdk"}]
+FEATURES = ["variants", "state", "export"]
+QUICK = [c for c in CHECKS if c not in {"accuracy", "truthful_check", "missing_sdk", *FEATURES}]
 
 
 def statuses(fault, checks):
@@ -75,6 +76,12 @@ def test_onnx_cases_test_a_backend_that_has_only_integers(fault, status, tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("faulty_plugins")
+@pytest.mark.parametrize(("fault", "check"), [("sorts_names", "state"), ("constant", "variants")])
+def test_a_fault_shows_with_state_and_variants(fault, check):
+    assert statuses(fault, [check])[1] == {(check, "fail")}
+
+
 @pytest.mark.usefixtures("qualcomm")
 @pytest.mark.parametrize("backend", ["ort", "qnn", "snpe", "ascend"])
 def test_the_built_in_backends_conform(backend):
@@ -82,7 +89,8 @@ def test_the_built_in_backends_conform(backend):
     checks = [check for check in CHECKS if (backend, check) != ("qnn", "accuracy")]
     results = npucore.plugin_test(backend, checks=checks).results
     assert [o for o in results if o.status not in {"pass", "unsupported"}] == []
-    assert {outcome.check for outcome in results if outcome.status == "pass"} == set(checks)
+    uncompiled = {"export"} if backend == "ascend" else set()
+    assert {o.check for o in results if o.status == "pass"} == set(checks) - uncompiled
 
 
 @pytest.mark.slow

@@ -47,6 +47,9 @@ def run_exported(
 
     for stage in chosen:
         tensors = {tensor["name"]: checked(tensor) for tensor in stage["inputs"]}
+        for state in (tie["input"] for tie in stage.get("state", ())):
+            zeros = np.zeros(state["shape"], np.float32)
+            tensors[state["name"]] = quantized(zeros, state) if state["encoding"] else zeros
         for part in stage["parts"]:
             options = onnxruntime.SessionOptions()
             for key, value in part["config"].items():

@@ -25,7 +25,7 @@ def normalised(model, tmp_path, shapes=None):
         random = np.random.default_rng(0)
         return {spec.name: random.random(spec.shape).astype(spec.dtype) for spec in inputs}
 
-    return normalise(folder / "source.onnx", Edits(shapes or {}), probe, folder)
+    return normalise(folder / "source.onnx", Edits(shapes or {}), probe)
 
 
 class _Calibration:
@@ -34,14 +34,14 @@ class _Calibration:
         self._scratch = scratch
 
     def statistics(self, model):
-        return calibrate(model, self._named, len(self._named), self._scratch, None).statistics
+        return calibrate(model, self._named, len(self._named), None).statistics
 
     def samples(self):
         return (sample for _, sample in self._named)
 
     def moments(self, model):
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        calibrate(model, self._named, len(self._named), self._scratch, folder)
+        calibrate(model, self._named, len(self._named), folder)
         return StoredMoments(folder)
 
 

@@ -23,17 +23,18 @@ from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import ExecutedOn, Model
 from npucore.contracts.records import updated
-from npucore.contracts.tensors import Sample
+from npucore.contracts.tensors import Array, Sample
 from npucore.data.closed_loop import with_sequences
-from npucore.data.dataset import spread
+from npucore.data.source import spread
 from npucore.domains.vision.fusing import fusion_of, with_result_names
-from npucore.domains.vision.pipeline import Stopwatch
-from npucore.domains.vision.results import apply_steps
+from npucore.domains.vision.results import apply_steps, for_each_step
 from npucore.evaluation.assessing import Assessor
 from npucore.evaluation.parallel.scheduler import running_on
 from npucore.evaluation.scoring import fused_postprocess, sorts_outputs, worst_sqnr_db
+from npucore.graph.files import describe
 from npucore.graph.sessions import cpu_session, infer
 from npucore.graph.storing import store_onnx
+from npucore.host.stopwatch import Stopwatch
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.project.project import Project
 from npucore.results.diagnosis import DiagnosedRow, Loss, StageName, StageResult
@@ -110,9 +111,10 @@ class RowDiagnosis:
     def _deployed_inputs(self) -> list[Sample]:
         """Return what the deployed model takes, which is pixels if it preprocesses them itself."""
         frame = fusion_of(self._pipeline, self._project.model.inputs).frame
+        others = self._project.model.inputs[1:]
         if frame is None:
             return self._network_inputs
-        dataset = self._survey.reference.dataset.feeding(self._pipeline, (frame,))
+        dataset = self._survey.reference.dataset.feeding(self._pipeline, (frame, *others))
         return [next(iter(dataset.pick([sample.position]))) for sample in self._samples]
 
     def _simulate(
@@ -158,7 +160,15 @@ class RowDiagnosis:
         values = (value for node in model.graph for value in node.outputs)
         model.graph.outputs[:] = [v for v in values if v.name == network.inputs[0].name]
         session = cpu_session(store_onnx(model), optimise=False)
-        return [infer(session, frame) for frame in frames]
+        frame, spec = describe(model.graph.inputs[0]), network.inputs[0]
+        state = {one.name: np.zeros(one.static_shape, one.dtype) for one in network.inputs[1:]}
+
+        def prepared(pixels: Array) -> Sample:
+            each = pixels.reshape(-1, *frame.static_shape)  # A sequence has one for each step.
+            arrays = [infer(session, {frame.name: one, **state})[spec.name] for one in each]
+            return {spec.name: np.stack(arrays) if state else arrays[0]}
+
+        return [prepared(sample[frame.name]) for sample in frames]
 
     def _run_backend(self, deployment: Deployment, feeds: Sequence[Sample]) -> list[Sample]:
         project, manifest = self._project, deployment.bundle.manifest
@@ -234,12 +244,12 @@ class RowDiagnosis:
 
     def _postprocessed(self, tensors: Sequence[Sample]) -> list[Sample]:
         """Apply the fused postprocess steps on the host, to score what `compare` scores."""
-        steps = fused_postprocess(self._pipeline)
+        steps = partial(apply_steps, fused_postprocess(self._pipeline), Stopwatch())
         names = self._project.preparer.steps.shown(
             [spec.name for spec in self._project.model.outputs]
         )
         return [
-            apply_steps(steps, {n: known[n] for n in names}, sample.input.scene, Stopwatch())
+            for_each_step(steps, {name: known[name] for name in names}, sample.input)
             for known, sample in zip(tensors, self._samples, strict=True)
         ]
 

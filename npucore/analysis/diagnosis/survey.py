@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from npucore.contracts.tensors import Sample
-from npucore.data.dataset import spread
-from npucore.data.preparer import PreparedInput
+from npucore.data.inputs import PreparedInput
+from npucore.data.source import spread
 from npucore.evaluation.checks.inputs import DataFault, input_faults
 from npucore.evaluation.checks.ranges import out_of_range
 from npucore.evaluation.reference import ReferenceData

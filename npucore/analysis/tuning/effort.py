@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from npucore.data.dataset import spread
+from npucore.data.source import spread
 from npucore.evaluation.reference import ReferenceData
 
 # A count of hits needs many more samples to settle than a ratio of noise does.

@@ -27,7 +27,7 @@ from npucore.contracts.precision import Precision
 from npucore.contracts.program import Program
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import Record, updated
-from npucore.data.dataset import spread
+from npucore.data.source import spread
 from npucore.evaluation.assessing import Assessor
 from npucore.evaluation.evaluate import Evaluated
 from npucore.evaluation.scoring import Scores, score, without_void_drops
@@ -135,7 +135,7 @@ class TrialRunner:
         """Return the SQNR with which a trial passes, or None if other figures decide."""
         gates = self._gates.model_dump(exclude_defaults=True, exclude={LATENCY_GATE})
         limit = gates.pop("min_sqnr_db", GOOD_SQNR_DB)
-        if gates or isinstance(limit, dict) or self._project.language is not None:
+        if gates or isinstance(limit, dict) or self._project.domain.makes_every_input:
             return None
         return float(limit) + self.effort.margin_db
 

@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 
 from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.artifacts import Model
 from npucore.contracts.errors import InputError, unknown_name
-from npucore.contracts.tensors import TensorSpec
 from npucore.domains.vision.fusing import fusion_of, obstacle
 from npucore.domains.vision.pipeline import Pipeline, kind_of
 
 
-def resolve_fuse(
-    row: ResolvedRow, pipeline: Pipeline, forms: Sequence[Sequence[TensorSpec]]
-) -> tuple[str, ...]:
+def resolve_fuse(row: ResolvedRow, pipeline: Pipeline, forms: Sequence[Model]) -> tuple[str, ...]:
     """Return the labels of the steps to fuse. Raise InputError if a named one cannot be fused.
 
-    `forms` has the model's inputs in each variant.
+    `forms` has the model in each variant.
     """
 
     def refusal(labels: Sequence[str]) -> str | None:
@@ -24,7 +22,8 @@ def resolve_fuse(
             return f"{labels[0]} cannot be fused into a precompiled model."
         if len(forms) > 1 and (ahead := [step for step in labels if step in pipeline.preprocess]):
             return f"{ahead[0]} cannot be fused with variants, whose padding is added behind it."
-        inputs = forms[-1]
+        first, *others = forms[-1].inputs
+        inputs = [first, *(spec for spec in others if spec.name not in forms[-1].state)]
         fused = pipeline.fusing(labels)
         return obstacle(fused, inputs) or row.plugins.backend.cannot_fuse(
             row.for_plugins, fusion_of(fused, inputs)

@@ -13,7 +13,7 @@ from npucore.contracts.tensors import Array
 
 SOUND_SUFFIXES = frozenset({".aif", ".aiff", ".flac", ".mp3", ".ogg", ".opus", ".wav"})
 MAX_VALUES = 200_000_000
-_UNDECODED_SUFFIXES = frozenset({".aac", ".ac3", ".amr", ".ape", ".caf", ".m4a", ".m4b", ".wma"})
+UNDECODED_SUFFIXES = frozenset({".aac", ".ac3", ".amr", ".ape", ".caf", ".m4a", ".m4b", ".wma"})
 _MAX_RATE = 1_000_000
 
 # The resampler passes 95% of the narrower band unchanged, and lets nothing above it fold back.
@@ -30,14 +30,9 @@ with suppress(ImportError):
     importlib.import_module("_cffi_backend")
 
 
-def is_sound(path: Path) -> bool:
-    """Return True if the file's suffix is that of a sound, whether or not it can be decoded."""
-    return path.suffix.lower() in SOUND_SUFFIXES | _UNDECODED_SUFFIXES
-
-
 def require_decodable(path: Path) -> None:
     """Raise InputError if the file's suffix is that of a sound that libsndfile cannot decode."""
-    if path.suffix.lower() in _UNDECODED_SUFFIXES:
+    if path.suffix.lower() in UNDECODED_SUFFIXES:
         raise InputError(
             f"{path}: npucore does not decode {path.suffix.lower()} sounds. "
             "Convert them to WAV or FLAC, for example with ffmpeg."

@@ -47,7 +47,10 @@ def _entry_obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | N
     first = len(pipeline.preprocess) - len(pipeline.fused & pipeline.preprocess.keys())
     label, step = list(pipeline.preprocess.items())[first]
     if len(inputs) != 1:
-        return f"{label} cannot be fused into a model with several inputs."
+        return (
+            f"{label} cannot be fused into a model with several inputs, unless the image is first "
+            "and the rest are state."
+        )
     on_host = list(pipeline.preprocess.values())[:first]
     if any(isinstance(earlier, preprocess.Normalize) for earlier in on_host):
         return f"{label} cannot be fused behind normalize on the host, as the input is uint8."

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from npucore.contracts.errors import InputError
-from npucore.contracts.tensors import Array, TensorSpec, looks_channels_last
+from npucore.contracts.tensors import Array, TensorSpec, is_channels_last
 from npucore.domains.vision.pixel_formats import (
     in_eight_bits,
     is_deep,
@@ -67,13 +67,6 @@ def read_frame(path: Path) -> Array:
 def size_of(pixels: Array) -> tuple[int, int]:
     """Return the height and the width of an image."""
     return pixels.shape[0], pixels.shape[1]
-
-
-def is_channels_last(spec: TensorSpec) -> bool:
-    """Return True if the input has its channels on the last axis."""
-    if spec.channels_last is not None:
-        return spec.channels_last
-    return looks_channels_last(spec.static_shape)
 
 
 def image_shape(spec: TensorSpec) -> tuple[int, int, int]:

@@ -7,16 +7,16 @@ import onnx_ir as ir
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Geometry, Postprocess, Preprocess, Size
-from npucore.contracts.tensors import TensorSpec
+from npucore.contracts.tensors import TensorSpec, is_channels_last
 from npucore.domains.vision import postprocess, preprocess
 from npucore.domains.vision.boxes import DETECTION_NAMES
 from npucore.domains.vision.decoders import decode, read_decoder
-from npucore.domains.vision.images import is_channels_last
 from npucore.domains.vision.onnx_preprocess import add_step, with_crops_in_resizes
 from npucore.domains.vision.onnx_resize import resize_as_host, resize_by_operator
 from npucore.graph.editing import Editor, static_shape
 from npucore.graph.folding import fold_constants
 from npucore.graph.opsets import at_opset
+from npucore.graph.state import state_of
 from npucore.graph.tape import Tape, value_of
 
 _LEAST_OPSET = 13
@@ -51,28 +51,31 @@ def prepend(
         x = tape("Transpose", x, perm=[0, 2, 3, 1])
     if len(network.shape) != 4:
         x = tape("Reshape", x, network.static_shape)
-    (old,) = editor.graph.inputs
+    at = [value.name for value in editor.graph.inputs].index(network.name)
+    old = editor.graph.inputs[at]
     if old.dtype != x.dtype:
         x = tape("Cast", x, to=old.dtype)
     editor.graph.insert_before(editor.graph[0], tape.nodes)
     editor.hand_over(old, x)
-    editor.graph.inputs[0] = pixels
+    editor.graph.inputs[at] = pixels
     fold_constants(editor)
 
 
 def append(
     model: ir.Model, steps: Mapping[str, Postprocess], size: Size, *, for_cpu: bool = False
 ) -> ir.Model:
-    """Return the model with the steps' results as outputs. Do not use `model` afterwards."""
-    label = ""
+    """Return the model with the steps' results and its state as outputs. This uses up `model`."""
+    label, state = "", state_of(model).values()
     try:
         for label, step in steps.items():
             editor = at_opset(model, _least_opset(step))
             model = editor.model
             tape = Tape(editor, f"postprocess/{label}")
-            results = _add_postprocess(tape, step, list(editor.graph.outputs), size, for_cpu)
+            kept = [value for value in editor.graph.outputs if value.name in state]
+            values = [value for value in editor.graph.outputs if value not in kept] or kept
+            results = _add_postprocess(tape, step, values, size, for_cpu)
             editor.graph.extend(tape.nodes)
-            editor.graph.outputs[:] = list(results.values())
+            editor.graph.outputs[:] = [*results.values(), *kept]
             fold_constants(editor)
     except ValueError as error:
         raise InputError(f"postprocess: {label}: {error}") from error
@@ -105,7 +108,8 @@ def preprocess_model(
     model.graph.outputs[0] = result = tape("Identity", old)
     old.name, result.name = result.name, old.name
     model.graph.extend(tape.nodes)
-    prepend(model, with_crops_in_resizes(steps), frame, network, for_cpu=True)
+    inner = network.model_copy(update={"name": old.name})
+    prepend(model, with_crops_in_resizes(steps), frame, inner, for_cpu=True)
     return model
 
 

@@ -1,8 +1,6 @@
 """Parse a pipeline's steps, check their order, and run its preprocessing."""
 
-import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -21,9 +19,9 @@ from npucore.domains.vision.images import size_of
 from npucore.domains.vision.preprocess import Nv12
 from npucore.domains.vision.tiling import Tiling
 from npucore.host.digests import digest
+from npucore.host.stopwatch import Stopwatch
 
 _OperatorT = TypeVar("_OperatorT", bound=Operator)
-_ResultT = TypeVar("_ResultT", Array, Mapping[str, Array])
 
 OPERATORS: Mapping[str, type[Operator]] = {
     "frame_size": preprocess.FrameSize,
@@ -53,23 +51,6 @@ def kind_of(label: str) -> str:
 def is_built_in(label: str, step: Operator) -> bool:
     """Return False for an extension's step, even if it has the name of one of ours."""
     return type(step) is OPERATORS.get(kind_of(label))
-
-
-@dataclass
-class Stopwatch:
-    """Adds up each step's time and the size of its results, by label."""
-
-    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    bytes: Counter[str] = field(default_factory=Counter)
-
-    def call(self, label: str, work: Callable[..., _ResultT], *arguments: Any) -> _ResultT:
-        """Return the result of `work`, and count its time and size under `label`."""
-        start = time.perf_counter()
-        result = work(*arguments)
-        self.seconds[label] += time.perf_counter() - start
-        arrays = result.values() if isinstance(result, Mapping) else [result]
-        self.bytes[label] += sum(array.nbytes for array in arrays)
-        return result
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,26 @@
 """Take a model's outputs, tile by tile, through the host's postprocess steps."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Postprocess, Scene
 from npucore.contracts.tensors import Sample
+from npucore.data.inputs import PreparedInput
+from npucore.data.sequences import at_step
 from npucore.domains.vision.boxes import Detections
 from npucore.domains.vision.images import size_of
-from npucore.domains.vision.pipeline import Pipeline, Stopwatch
+from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.postprocess import Nms
+from npucore.host.stopwatch import Stopwatch
 
 TO_IMAGE = "boxes to image"
 
 
 def apply_steps(
-    steps: Mapping[str, Postprocess], tensors: Sample, scene: Scene, watch: Stopwatch
+    steps: Mapping[str, Postprocess], watch: Stopwatch, tensors: Sample, scene: Scene
 ) -> Sample:
     """Return the result of the steps, applied in order."""
     for label, step in steps.items():
@@ -23,6 +29,18 @@ def apply_steps(
         except ValueError as error:
             raise InputError(f"postprocess: {label}: {error}") from error
     return tensors
+
+
+def for_each_step(
+    function: Callable[[Sample, Scene], Sample], outputs: Sample, prepared: PreparedInput
+) -> Sample:
+    """Return the function's result for one inference, or its results for a sequence, stacked."""
+    if not prepared.step_scenes:
+        return function(outputs, prepared.scene)
+    results = [
+        function(at_step(outputs, step), scene) for step, scene in enumerate(prepared.step_scenes)
+    ]
+    return {name: np.stack([result[name] for result in results]) for name in results[0]}
 
 
 class Postprocessor:
@@ -40,12 +58,21 @@ class Postprocessor:
         self._watch = watch
         self._found: Detections | None = None
 
-    def add(self, outputs: Sample, scene: Scene, *, is_last: bool) -> Sample | None:
-        """Take one tile's outputs. Return the image's results if this is its last tile."""
-        tensors = apply_steps(self._each_tile, outputs, scene, self._watch)
+    def add(self, outputs: Sample, prepared: PreparedInput) -> Sample | None:
+        """Take the outputs for a tile or a sequence. Return the results, after the last tile."""
+        if not self._pipeline.postprocess:
+            return outputs
+        if prepared.step_scenes and self._pipeline.transcribes:  # All steps' frames make one text.
+            frames = {name: array.reshape(-1, array.shape[-1]) for name, array in outputs.items()}
+            return self._results(frames, prepared.scene, is_last=True)
+        results = for_each_step(partial(self._results, is_last=prepared.is_last), outputs, prepared)
+        return results if prepared.is_last else None
+
+    def _results(self, outputs: Sample, scene: Scene, *, is_last: bool) -> Sample:
+        tensors = apply_steps(self._each_tile, self._watch, outputs, scene)
         if self._pipeline.detects:
             tensors = self._watch.call(TO_IMAGE, self._gather, tensors, scene, is_last)
-        return apply_steps(self._whole_image, tensors, scene, self._watch) if is_last else None
+        return apply_steps(self._whole_image, self._watch, tensors, scene) if is_last else {}
 
     def _gather(self, tensors: Sample, scene: Scene, is_last: bool) -> Sample:
         tiling = self._pipeline.tiling

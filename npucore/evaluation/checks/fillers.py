@@ -14,7 +14,7 @@ import numpy as np
 
 from npucore.contracts.tensors import Array, Sample
 from npucore.data.closed_loop import differing_axis
-from npucore.data.dataset import Dataset
+from npucore.domains.dataset import Dataset
 from npucore.evaluation.checks.inputs import DataFault
 from npucore.graph.sessions import cpu_session, infer
 from npucore.metrics import GOOD_SQNR_DB
@@ -28,7 +28,7 @@ _SAME_DB = 60.0  # Float32 gives at least this when only the order of a sum chan
 
 def filler_faults(project: Project, dataset: Dataset) -> list[DataFault]:
     """Return what the zeros in an empty cache, or behind a short sample, do to the results."""
-    if project.language is not None:
+    if project.domain.makes_every_input:
         return []
     model = _OpenModel(project)
     if project.preparer.state:

@@ -11,7 +11,8 @@ import numpy as np
 from npucore.contracts.errors import counted
 from npucore.contracts.records import Record, updated
 from npucore.contracts.tensors import Array, Sample, looks_channels_last
-from npucore.data.dataset import Dataset, spread
+from npucore.data.source import spread
+from npucore.domains.dataset import Dataset
 from npucore.evaluation.checks.scales import array_misfits, unit_mistakes
 from npucore.host.digests import sample_digest
 from npucore.project.project import Project
@@ -73,10 +74,9 @@ def input_faults(project: Project, *, reads_evaluation: bool = True) -> list[Dat
     if calibration is None or not any(row.recipe.has_integers for row in project.valid_rows):
         return faults
     # A few long sequences calibrate as well as many short ones.
-    steps_each = sum(datasets[0].lengths) / len(datasets[0])
+    steps_each = sum(datasets[0].lengths) / len(datasets[0]) * project.domain.answers_per_step
     summaries = [project.cache.step("data", _summary_of, dataset).value for dataset in datasets]
-    if project.language is not None:  # Each token counts, and we prepare both sets ourselves.
-        steps_each *= project.language.description.shapes.chunk
+    if project.domain.makes_every_input:
         summaries = [updated(summary, features={}) for summary in summaries]
     return faults + data_faults(*summaries, steps_each=steps_each)
 

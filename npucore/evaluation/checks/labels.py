@@ -11,7 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 from npucore.contracts.tensors import Array, Sample, looks_channels_last
-from npucore.data.dataset import Dataset
+from npucore.domains.dataset import Dataset
 from npucore.evaluation.checks.inputs import DataFault
 
 _LEAST_SAMPLES_OF_A_CLASS = 3

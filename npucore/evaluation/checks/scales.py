@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npucore.contracts.tensors import Array
-from npucore.data.dataset import Dataset, spread
+from npucore.data.source import spread
+from npucore.domains.dataset import Dataset
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.preprocess import Normalize
 from npucore.domains.vision.value_ranges import step_ranges

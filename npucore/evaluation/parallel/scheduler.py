@@ -11,7 +11,7 @@ from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Execution, Profile
 from npucore.contracts.errors import BackendError, counted
 from npucore.contracts.tensors import Sample
-from npucore.data.dataset import Dataset
+from npucore.domains.dataset import Dataset
 from npucore.evaluation.emulating import EmulatedSession
 from npucore.evaluation.parallel.local import ShardRunner
 from npucore.evaluation.parallel.output_cache import OutputCache

@@ -8,12 +8,12 @@ from PIL import Image
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import Array
 from npucore.data.coco import read_coco
-from npucore.data.dataset import Dataset
 from npucore.data.label_rows import LabelRow, LabelsByFile
+from npucore.data.source import Samples
 from npucore.metrics.detection import BoxLabels
 
 
-def read_box_labels(dataset: Dataset, path: Path) -> list[BoxLabels]:
+def read_box_labels(dataset: Samples, path: Path) -> list[BoxLabels]:
     """Return each sample's annotations from a COCO JSON file."""
     if path.is_dir():
         raise InputError(f"{dataset.key}labels: {path} is a folder. Give the boxes as COCO JSON.")
@@ -29,7 +29,7 @@ def read_box_labels(dataset: Dataset, path: Path) -> list[BoxLabels]:
     return labels
 
 
-def find_masks(dataset: Dataset, folder: Path) -> list[Path]:
+def find_masks(dataset: Samples, folder: Path) -> list[Path]:
     """Return for each sample the PNG file of the same name in `folder`."""
     masks = [(folder / name).with_suffix(".png") for name in dataset.names]
     for mask in masks:

@@ -10,36 +10,28 @@ from typing import Any, Self
 from npucore.contracts.errors import InputError, counted
 from npucore.contracts.program import SOLE
 from npucore.contracts.tensors import Sample, TensorSpec
-from npucore.data.listing import list_folder, read_input_list, skipped_remarks
-from npucore.data.preparer import InputPreparer, PreparedInput
-from npucore.data.sample_files import SampleFiles, is_image
-from npucore.data.source import Picture, Source
+from npucore.data.inputs import PreparedInput
+from npucore.data.listing import read_input_list, skipped_remarks
+from npucore.data.sample_files import SampleFiles
+from npucore.data.source import Media, Samples, Source, spread
 from npucore.data.spec import DataSpec
 from npucore.data.stacked import StackedFile
-from npucore.data.text_windows import TextWindows
-from npucore.domains.audio.files import is_sound
-from npucore.domains.vision.pipeline import Pipeline, Stopwatch
+from npucore.domains.folders import MEDIA_SUFFIXES, list_folder
+from npucore.domains.preparer import InputPreparer
+from npucore.domains.vision.pipeline import Pipeline
 from npucore.host.digests import digest
+from npucore.host.keys import key_of
+from npucore.host.stopwatch import Stopwatch
 from npucore.host.tensor_files import write_arrays
 
 Tracker = Callable[[Iterable[Any], int], Iterable[Any]]
 
 
-def spread(count: int, wanted: int) -> list[int]:
-    """Return `wanted` of `count` positions, evenly spaced, as data is often sorted by class."""
-    wanted = min(wanted, count)
-    return [position * count // wanted for position in range(wanted)]
-
-
 @dataclass(frozen=True)
-class Dataset:
-    """Yields the model's inputs for the samples of `source` at `indices`."""
+class Dataset(Samples):
+    """Yields the model's inputs for each of its samples."""
 
-    title: str
-    source: Source
-    indices: Sequence[int]
     preparer: InputPreparer
-    key: str
     layout: str
     settings_digest: str
     """A digest of all that decides what the network gets, other than the files."""
@@ -47,16 +39,8 @@ class Dataset:
     """The files in the folder that are not samples."""
     is_thinned_by_default: bool = False
 
-    def __len__(self) -> int:
-        return len(self.indices)
-
     def __iter__(self) -> Iterator[Sample]:
         return (prepared.inputs for prepared in self.prepare())
-
-    @property
-    def names(self) -> list[str]:
-        """Return each sample's path in its folder or list, or its number in its file."""
-        return [self.source.names[index] for index in self.indices]
 
     @property
     def remarks(self) -> list[str]:
@@ -81,7 +65,7 @@ class Dataset:
 
     def feeding(self, pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Self:
         """Return the same samples for a model that does some of the pipeline itself."""
-        if inputs != self.preparer.inputs and not self.has_pictures:
+        if tuple(inputs) != tuple(self.preparer.network_inputs) and not self.has_pictures:
             raise InputError(f"{self.title}: fused preprocess steps need images, not arrays.")
         return replace(self, preparer=replace(self.preparer, pipeline=pipeline, inputs=inputs))
 
@@ -89,7 +73,10 @@ class Dataset:
     def has_pictures(self) -> bool:
         """Return True if the samples are images, which go through the preprocess steps."""
         first = next(self.source.read(self.indices))
-        return any(isinstance(entry, Picture) for entry in first.values())
+        return any(
+            isinstance(entry, Media) and entry.suffix not in self.preparer.domain.suffixes
+            for entry in first.values()
+        )
 
     @cached_property
     def digest(self) -> str:
@@ -110,16 +97,9 @@ class Dataset:
             return [SOLE] * len(self)
         return list(map(self.preparer.variants.name_of, self))
 
-    def pick(self, positions: Iterable[int]) -> Self:
-        """Return the samples at these positions."""
-        indices = [self.indices[position] for position in positions]
-        return self if indices == self.indices else replace(self, indices=indices)
-
     def for_calibration(self) -> Self:
-        """Return the samples as they calibrate. Every second window of a text becomes a chat."""
-        if isinstance(self.source, TextWindows):
-            return replace(self, source=self.source.with_chats(self.indices[::2]))
-        return self
+        """Return the samples as they calibrate."""
+        return replace(self, source=self.preparer.domain.for_calibration(self))
 
     def hold_out(self) -> tuple[Self, Self]:
         """Split off a fifth for evaluation. Returns the rest, and that fifth."""
@@ -141,15 +121,12 @@ def open_dataset(spec: DataSpec, preparer: InputPreparer, *, key: str, scratch: 
     skipped: Sequence[str] = ()
     limit = spec.limit
     source: Source
-    if preparer.language is not None:
-        source = TextWindows(spec, preparer.language, title)
-        limit = limit or source.default_limit
+    if own := preparer.domain.open_source(spec, title):
+        source, limit = own[0], limit or own[1]
     elif spec.path is None:
         source = _spool(spec, preparer, key, title, scratch)
     elif spec.path.is_dir():
-        names, skipped = list_folder(
-            spec.path, ignored=spec.labels, takes_sounds=bool(preparer.audio)
-        )
+        names, skipped = list_folder(spec.path, spec.labels, preparer.domain, bool(preparer.state))
         source = _files(names, [{None: spec.path / name} for name in names], preparer, spec)
     else:
         source = _open_file(spec.path, spec, preparer)
@@ -157,14 +134,8 @@ def open_dataset(spec: DataSpec, preparer: InputPreparer, *, key: str, scratch: 
         raise InputError(f"{title}: holds no samples. Add some.")
     count = len(source.names)
     steps = preparer.pipeline.dump()
-    settings = [
-        [item.model_dump() for item in preparer.inputs],
-        steps["preprocess"],
-        steps["tiling"],
-    ]
-    if preparer.state or preparer.audio:
-        settings += [preparer.state, preparer.audio and preparer.audio.model_dump()]
-    settings += [[s.shape for s in inputs] for inputs in preparer.variants.inputs.values()]
+    model = preparer.inputs, preparer.state, preparer.variants.inputs
+    settings = model, steps["preprocess"], steps["tiling"], preparer.domain
     return Dataset(
         title=title,
         source=source,
@@ -172,7 +143,7 @@ def open_dataset(spec: DataSpec, preparer: InputPreparer, *, key: str, scratch: 
         preparer=preparer,
         key=key,
         layout=spec.layout if spec.path else "model",
-        settings_digest=digest(settings, spec.layout, spec.raw_dtype),
+        settings_digest=key_of(settings, spec.layout, spec.raw_dtype),
         skipped=skipped,
         is_thinned_by_default=limit != spec.limit and count > (limit or count),
     )
@@ -184,9 +155,7 @@ def _files(
     preparer: InputPreparer,
     spec: DataSpec,
 ) -> Source:
-    return SampleFiles(
-        names, files, preparer.steps.data_inputs, spec, bool(preparer.state), preparer.variants
-    )
+    return SampleFiles(names, files, preparer, spec, MEDIA_SUFFIXES)
 
 
 def _open_file(path: Path, spec: DataSpec, preparer: InputPreparer) -> Source:
@@ -199,7 +168,7 @@ def _open_file(path: Path, spec: DataSpec, preparer: InputPreparer) -> Source:
         files = read_input_list(path, [tensor.name for tensor in preparer.steps.data_inputs])
         names = [next(iter(sample.values())).as_posix() for sample in files]
         return _files(names, files, preparer, spec)
-    if suffix == ".raw" or is_sound(path) or is_image(path):
+    if suffix in {".raw", *MEDIA_SUFFIXES}:
         return _files([path.name], [{None: path}], preparer, spec)
     raise InputError(
         f"{path}: not a form of data that npucore reads. Give a folder, an image, a sound, "

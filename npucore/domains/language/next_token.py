@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
 
 from npucore.contracts.assessment import Drop
 from npucore.contracts.tensors import Array, Sample
-from npucore.data.preparer import PreparedInput
+from npucore.data.inputs import PreparedInput
+from npucore.domains.domain import Task, TaskResults
 from npucore.domains.language.interface import LOGITS
-from npucore.evaluation.tasks import TaskResults
 from npucore.metrics import KL_DIVERGENCE
 from npucore.metrics.language import kl_divergences, log_probabilities, perplexity, surprises
 
 
-class NextToken:
+class NextToken(Task):
     """Takes each window a step at a time. Every token but the last predicts one."""
 
     def __init__(self, windows: Sequence[Sequence[int]]) -> None:
@@ -59,6 +58,8 @@ def _rise(reference: Array, row: Array) -> Drop:
 
     The tokens of one window are not independent, so the interval is Student's over windows.
     """
+    from scipy.special import stdtrit  # SciPy is slow to import.
+
     before = perplexity(reference)
     low = high = None
     if len(row) > 1:

@@ -1,0 +1,135 @@
+"""Define what differs between images, sound and language. Shared code asks a `Domain`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from npucore.contracts.artifacts import Latency
+from npucore.contracts.assessment import Drop, OutputTask
+from npucore.contracts.operators import Scene
+from npucore.contracts.tensors import Array, Sample, TensorSpec
+from npucore.data.inputs import ModelInputs, PreparedInput
+from npucore.data.source import Media, Samples, Source
+from npucore.data.spec import DataSpec
+from npucore.host.keys import key_of
+from npucore.host.stopwatch import Stopwatch
+from npucore.results.comparison import Disagreement
+from npucore.results.generation import DecodeScores, TokenSpeed
+
+TaskResults: TypeAlias = tuple[dict[str, float], dict[str, Drop]]
+"""The metrics, and the drop from the reference in each metric that has labels."""
+
+
+class Task:
+    """Gathers one row's results, a sample at a time."""
+
+    disagreements: tuple[Disagreement, ...] = ()
+    """The samples on which the row differs most from the reference, the worst first."""
+
+    def add(self, position: int, input: PreparedInput, expected: Sample, actual: Sample) -> None:
+        """Count the reference's and the row's results for the sample at `position`."""
+        raise NotImplementedError
+
+    def results(self) -> TaskResults:
+        """Return the metrics and their drops."""
+        raise NotImplementedError
+
+    @property
+    def trials(self) -> int:
+        """Return the number of answers on which the row's agreement with the reference rests."""
+        return 0
+
+    def outputs_read(self, outputs: Sequence[str]) -> Sequence[str]:
+        """Return those of the outputs that the task's metrics speak for."""
+        return outputs
+
+
+class Decoded(NamedTuple):
+    """What a file becomes for one input."""
+
+    array: Array
+    scenes: Sequence[Scene] = ()
+    """The image behind the array, or behind each of its steps."""
+    is_padded: bool = False
+
+
+class Domain:
+    """Plain arrays. The other domains replace what they do otherwise."""
+
+    suffixes: frozenset[str] = frozenset()
+    """Those of the files that `decode` takes."""
+    makes_every_input = False
+    """True if npucore makes all the inputs itself, so that no user can have prepared them ill."""
+    answers_per_step = 1
+    """How many samples one inference is worth to calibration."""
+
+    def open_source(self, spec: DataSpec, title: str) -> tuple[Source, int] | None:
+        """Return a reader of its own for the data, if it has one, and the default limit."""
+        return None
+
+    def for_calibration(self, samples: Samples) -> Source:
+        """Return the source from which these samples calibrate."""
+        return samples.source
+
+    def decode(
+        self, media: Media, spec: TensorSpec, model: ModelInputs, watch: Stopwatch
+    ) -> Iterator[Decoded]:
+        """Yield what the input `spec` gets, once or for each tile. Raise ValueError on bad data."""
+        raise ValueError("the model takes arrays.")
+
+    def own_task(self, samples: Samples) -> Callable[[], Task] | None:
+        """Return a maker of the task that scores all its models, if there is such a one."""
+        return None
+
+    def task_of(self, output: TensorSpec, model: ModelInputs) -> OutputTask | None:
+        """Return what an output is, if the domain can tell."""
+        return None
+
+    @property
+    def perplexity_of_guessing(self) -> int:
+        """Return the size of the vocabulary, if there is one."""
+        return 0
+
+    def score_generation(
+        self,
+        run: Callable[[Sample], Sample],
+        samples: Samples,
+        model: ModelInputs,
+        expected: Callable[[int], Sample],
+    ) -> DecodeScores | None:
+        """Return the figures of the steps that generate, which no sample runs by itself."""
+        return None
+
+    def token_speed(self, latencies: Mapping[str, Latency | None]) -> TokenSpeed | None:
+        """Return the speed of generating, given the latency of each variant."""
+        return None
+
+    @property
+    def manifest_keys(self) -> dict[str, Any]:
+        """Return the settings that a bundle keeps."""
+        return {}
+
+    @property
+    def bundle_files(self) -> Sequence[Path]:
+        """Return the files that bundles and exports need a copy of."""
+        return ()
+
+    @property
+    def host_steps(self) -> dict[str, str]:
+        """Return each step that an application must do itself, with what it is."""
+        return {}
+
+    @property
+    def export_texts(self) -> dict[str, str]:
+        """Return further files that an application needs for those steps, by name."""
+        return {}
+
+    @property
+    def step_settings(self) -> list[dict[str, Any]]:
+        """Return the entries that come first in an export's list of steps."""
+        return []
+
+    @property
+    def digest(self) -> str:
+        """Return a digest of all that decides which inputs a sample becomes."""
+        return key_of(self.manifest_keys, self.bundle_files)
