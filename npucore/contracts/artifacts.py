@@ -27,7 +27,7 @@ class Model(Record):
     """
 
     path: Path
-    """The ONNX file. Large weights are in a file beside it."""
+    """The ONNX file. Large weights are in files beside it, which `weight_files` lists."""
     digest: str
     """A hash of the graph and its weights, for use in cache keys."""
     inputs: tuple[TensorSpec, ...]

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("qualcomm")
 NAMED = {"toolchain": "appbuilder"}
 
 
+@pytest.mark.slow
 def test_it_gives_what_the_wheel_gives(workspace, monkeypatch):
     npucore.build(workspace.use(awkward_model()).config("qnn"), workspace.out)
     bundle, sample = workspace.out / "qnn", rows_of(workspace.evaluation)[0]

@@ -42,6 +42,7 @@ def test_without_cann_the_bundle_holds_the_command_and_no_om(workspace):
     assert npucore.inspect(bundle / "deploy.onnx").operators["AscendQuant"] == 2
 
 
+@pytest.mark.slow
 def test_each_emulated_layer_is_integer_numpy(workspace):
     outputs = ", ".join(f"float[{'?,?' if n == 'gemm' else '?,?,?,?'}] {n}" for n in LAYERS)
     nodes = "\n".join(f"{name} = {call}" for name, call in LAYERS.items())

@@ -132,6 +132,7 @@ def test_the_stand_in_gets_wrong_what_the_parsers_do_and_nothing_else():
     assert [case for case in ALREADY_RIGHT if not is_parsed_right(case)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cases", "opset"),
     [

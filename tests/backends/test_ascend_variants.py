@@ -14,6 +14,7 @@ from support.models import parse, run_onnx, sqnr
 from support.variants import attention_by_hand, attention_config, line_config, prefill_then_decode
 
 
+@pytest.mark.slow
 def test_a_card_loads_one_om_and_sets_the_gear_of_each_call(stand_ins, tmp_path):
     stand_ins.cann("Ascend310P3")
     config = attention_config(tmp_path, "ascend", "fp16", verify=False)

@@ -45,6 +45,7 @@ def misses(workspace, model, samples, backend):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "precision"),
     [("qnn", "w8a8"), ("qnn", "w8a16"), ("qnn", "fp16"), ("ascend", "w8a8"), ("ascend", "fp16")],
@@ -70,6 +71,7 @@ TOKEN_AND_SCORE = """(float[1,4,5000] x) => (float[1,4,2] y) { ids = ArgMax <axi
     [join] y = Concat <axis = 2> (token, score) }"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "node"), [("ascend", "cast"), ("qnn", "join")])
 def test_an_index_that_float16_would_round_is_refused_or_left_to_the_cpu(backend, node, workspace):
     model, data = parse(TOKEN_AND_SCORE), {"x": peaked(4, 5000)(np.random.default_rng(0), 4)}

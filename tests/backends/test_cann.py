@@ -20,6 +20,7 @@ CARD = "Ascend310P3"
 HALF = {"precision": "fp16"}
 
 
+@pytest.mark.slow
 def test_a_card_is_measured_profiled_and_left_clean(workspace, stand_ins):
     stand_ins.cann(CARD)
     emulated = {"backend": "ascend", "name": "emulated", "execute_on": "emulator"}
@@ -80,6 +81,7 @@ def test_aipp_and_nms_reach_atc_and_find_the_hosts_boxes(workspace, stand_ins):
     assert deploy.graph.node[-1].op_type == "BatchMultiClassNMS"
 
 
+@pytest.mark.slow
 def test_a_users_operator_goes_through_and_atcs_code_is_explained(
     workspace, stand_ins, monkeypatch
 ):
@@ -99,6 +101,7 @@ def test_a_users_operator_goes_through_and_atcs_code_is_explained(
     assert sqnr(2 * workspace.evaluation["x"], result.arrays["y"]) > 60
 
 
+@pytest.mark.slow
 def test_another_card_never_stands_in_silently(workspace, stand_ins):
     stand_ins.cann("Ascend910B1")
     named = {"backend": "ascend", "name": "named", "execute_on": "device"}
@@ -108,6 +111,7 @@ def test_another_card_never_stands_in_silently(workspace, stand_ins):
     assert "the card is Ascend910B1" in named.error
 
 
+@pytest.mark.slow
 def test_everything_is_freed_whichever_call_fails(workspace, stand_ins, monkeypatch):
     stand_ins.cann(CARD)
     npucore.build(workspace.config("ascend"), workspace.out)
@@ -137,6 +141,7 @@ def test_everything_is_freed_whichever_call_fails(workspace, stand_ins, monkeypa
         assert acl.live == {}, call
 
 
+@pytest.mark.slow
 def test_two_models_close_in_any_order_and_another_type_is_refused(
     workspace, stand_ins, monkeypatch
 ):
@@ -159,6 +164,7 @@ def test_two_models_close_in_any_order_and_another_type_is_refused(
     assert acl.live == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("release", "is_fused"), [("8.1.RC1", False), ("8.5.0", True)])
 def test_the_widest_padding_follows_the_installed_cann(release, is_fused, workspace, stand_ins):
     stand_ins.cann(release=release)

@@ -47,6 +47,7 @@ def test_the_version_is_read_in_every_layout(file, text, version, tmp_path):
         assert find_cann(AscendOptions(cann_root=root)).version == version
 
 
+@pytest.mark.slow
 def test_another_release_or_build_of_cann_compiles_again(workspace, stand_ins):
     root = stand_ins.cann()
     seen = []
@@ -83,6 +84,7 @@ def test_the_tools_get_a_python_that_suits_the_release(
     assert Path(numpy.strip()).is_relative_to(tmp_path / wanted)
 
 
+@pytest.mark.slow
 def test_without_a_python_for_cann_the_error_says_how_to_make_one(
     workspace, stand_ins, tmp_path, monkeypatch
 ):

@@ -55,6 +55,7 @@ def commands_for(sdk, row, workspace, stand_ins):
     return [*lines, f"refused: {result.error}"] if result.error else lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sdk", "row", "expected"), list(sections()))
 def test_each_tool_gets_its_exact_command_line(sdk, row, expected, workspace, stand_ins):
     assert commands_for(sdk, row, workspace, stand_ins) == expected

@@ -38,6 +38,7 @@ def sweep(workspace, names, precision, span, neighbour):
     return outputs_on_htp(workspace, model, arrays, precision)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_seeded_part_of_the_sweep(precision, workspace):
     names = random.Random(precision).sample(sorted(BRANCHES), 12)
@@ -68,6 +69,7 @@ def test_pairs_that_compilers_fuse(precision, workspace):
     require_agreement(outputs_on_htp(workspace, model, arrays, precision), {})
 
 
+@pytest.mark.slow
 def test_a_constant_fails_every_case_whose_result_varies():
     cases = [(pairs_model(), samples_for(pairs_model(), 1))]
     for span, neighbour in itertools.product(RANGES.values(), NEIGHBOURS):
@@ -87,6 +89,7 @@ def test_a_constant_fails_every_case_whose_result_varies():
     assert tried == names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
 def test_whole_numbers_stay_exact(precision, workspace):
     model = parse(
@@ -103,6 +106,7 @@ def test_whole_numbers_stay_exact(precision, workspace):
         assert bundle.run({"x": x})["row"].tolist() == [list(range(500, 500 + 64 * 7, 7))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [-3, 3])
 def test_a_tiny_tensor_keeps_its_place_beside_a_large_one(offset, workspace):
     model = parse(

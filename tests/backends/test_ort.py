@@ -36,6 +36,7 @@ def test_int8_does_not_saturate_on_a_cpu_without_vnni(workspace):
     assert sqnr(expected, results["ours"]) > 30
 
 
+@pytest.mark.slow
 def test_another_provider_never_falls_back_silently(workspace):
     if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
         pytest.skip("needs a provider that loads but takes no node")

@@ -38,6 +38,7 @@ def test_on_windows_a_row_that_asks_for_a_chips_estimate_hears_why_it_has_none(w
     assert "makes none on Windows" in " ".join(asked.warnings)
 
 
+@pytest.mark.slow
 def test_a_moved_binary_runs_on_the_simulator_with_a_labelled_estimate(workspace, tmp_path):
     config = workspace.config(
         qnn("htp", samples=12), qnn("ours", execute_on="emulator"), qnn("npu", execute_on="device")
@@ -81,6 +82,7 @@ def test_the_oldest_the_newest_and_a_users_own_chip(workspace):
     assert any("borrows the costs of sm7750" in warning for warning in own.warnings)
 
 
+@pytest.mark.slow
 def test_the_binary_does_not_depend_on_where_it_was_built(workspace, tmp_path, monkeypatch):
     rows = [{"backend": name, "options": {"estimate_for": "none"}} for name in ("qnn", "snpe")]
     config = workspace.config(*rows, verify=False)
@@ -92,6 +94,7 @@ def test_the_binary_does_not_depend_on_where_it_was_built(workspace, tmp_path, m
         assert WRITTEN_AT.sub(b"", one) == WRITTEN_AT.sub(b"", another), file
 
 
+@pytest.mark.slow
 def test_a_binary_for_another_hexagon_than_the_targets_is_not_filed(workspace):
     wrong = {"socs": {"mine": {"soc_model": 43, "arch": "v75", "vtcm_mb": 8, "fp16": True}}}
     config = workspace.config(qnn("htp", target="mine", options=wrong))
@@ -183,6 +186,7 @@ def test_any_mix_of_precisions_compiles_and_is_what_the_emulator_says(seed, work
     assert htp.metrics["sqnr_db"] == pytest.approx(ours.metrics["sqnr_db"], abs=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
 def test_a_channel_of_almost_nothing_stays_almost_nothing(precision, workspace):
     gains = np.float32([1, 1e-6, 1e-12, 1e-30])
@@ -196,6 +200,7 @@ def test_a_channel_of_almost_nothing_stays_almost_nothing(precision, workspace):
     assert row.metrics["sqnr_db"] > 35
 
 
+@pytest.mark.slow
 @pytest.mark.windows
 def test_refusals_come_in_the_librarys_words_under_the_users_names(workspace):
     model = parse(
@@ -230,6 +235,7 @@ def test_what_would_crash_or_fool_the_library_never_reaches_it(workspace):
     assert "32 bits" in reasons["wide"]
 
 
+@pytest.mark.slow
 def test_float16_powers_are_right_at_minus_zero_and_far_below_one(workspace):
     """Minus zero is what any small negative result becomes in float16."""
     exponents = {"two": 2, "three": 3, "four": 4, "half": 0.5, "gamma": 2.2, "ten": 10}
@@ -251,6 +257,7 @@ def test_float16_powers_are_right_at_minus_zero_and_far_below_one(workspace):
         np.testing.assert_allclose(got[name], expected[0], rtol=0.02, atol=1e-3, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_state_that_is_taken_apart_compiles_for_a_chip_without_float(tmp_path):
     """As in an LSTM, the state stacks a small tensor and one with rare, large values."""
     model = parse(
@@ -290,6 +297,7 @@ def test_pools_that_htp_averages_wrongly_are_rewritten(workspace):
     assert (row.status, [rewrite.node for rewrite in row.rewrites]) == ("ok", ["ceil", "far"])
 
 
+@pytest.mark.slow
 def test_check_warns_of_what_is_slow(workspace):
     model = parse(
         """(float[1,4,16,16] x, float[1,8,320,320] map) => (float[?,?,?,?] y, float[?,?,?,?] z) {
@@ -315,6 +323,7 @@ def test_a_refused_function_is_named_although_its_pieces_have_no_names(workspace
     assert (row.status, [rewrite.node for rewrite in row.rewrites]) == ("ok", ["crop"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [1, 2])
 def test_a_dft_that_keeps_its_length_compiles(axis, workspace):
     text = "(float[1,10,10,1] x) => (float[1,10,10,2] y) { y = DFT (x, , axis) }"
@@ -323,6 +332,7 @@ def test_a_dft_that_keeps_its_length_compiles(axis, workspace):
     assert npucore.compare(config, workspace.out).results[0].metrics["sqnr_db"] > 50
 
 
+@pytest.mark.slow
 def test_a_group_norm_whose_gain_is_one_keeps_the_form_that_htp_gets_right(workspace):
     model = parse(
         """(float[1,16,8,8] x) => (float[1,16,8,8] y) {

@@ -65,10 +65,12 @@ def events_of(script, folder, *arguments):
     return re.findall(r"(?:mark|Updating htp performance mode to): (\w+)", done.stderr)
 
 
+@pytest.mark.slow
 def test_a_binary_loads_after_a_failure_and_its_one_vote_serves_every_graph(tmp_path):
     assert events_of(AFTER_A_FAILURE, tmp_path) == ["failed", "burst", "run"]
 
 
+@pytest.mark.slow
 def test_the_option_that_an_export_names_changes_the_providers_vote(tmp_path):
     npucore.export(TESTS / "release/c5bf904/split/out/qnn", tmp_path / "app")
     parts = description_of(tmp_path / "app")["builds"][0]["stages"][0]["parts"]

@@ -245,6 +245,7 @@ def test_samples_are_written_only_when_an_sdk_builds(stand_ins):
     assert QnnBackend().rules(phone).wants_samples
 
 
+@pytest.mark.slow
 def test_an_sdk_with_its_own_python(workspace, stand_ins):
     broken = workspace.path.parent / "python3.10"
     broken.write_text("#!/bin/sh\necho \"ModuleNotFoundError: No module named 'qti'\"; exit 1\n")
@@ -256,6 +257,7 @@ def test_an_sdk_with_its_own_python(workspace, stand_ins):
     assert right.status == "ok"
 
 
+@pytest.mark.slow
 def test_the_converters_refusal_names_the_node(workspace, stand_ins):
     stand_ins.sdk("2.25.0")
     workspace.use(parse("(float[2,9,9] x) => (float[2] y) { [odd] y = Det (x) }"))
@@ -282,6 +284,7 @@ def test_a_real_conversion_settles_the_dry_runs_doubts(dilation, workspace, stan
         assert result.rewrites[0].reason == "The converter says: dilations are not supported"
 
 
+@pytest.mark.slow
 def test_htp_still_judges_when_an_sdk_builds(workspace, stand_ins, qualcomm):
     stand_ins.sdk("2.25.0")
     model = parse(
@@ -320,6 +323,7 @@ def test_a_dlc_quantizer_never_chooses_the_ranges_of_a_batch(workspace, stand_in
     assert "made for a batch of 1" in ours.warnings[0]
 
 
+@pytest.mark.slow
 def test_aip_needs_snpe_1(workspace, stand_ins):
     root = stand_ins.sdk("2.25.0")
     rows = [row("snpe", kind, runtime="aip", toolchain=kind) for kind in ("sdk", "script")]

@@ -30,6 +30,7 @@ def row(stack, target, name=None, precision="w8a8", **options):
     return {"backend": stack, "target": target, "name": name, **keys}
 
 
+@pytest.mark.slow
 def test_a_snapdragon_checks_builds_and_times_only_for_its_own_chip(workspace, stand_ins):
     stand_ins.host("board")
     stand_ins.sdk("2.25.0")  # Its converters are for x86, so they are not taken.
@@ -59,6 +60,7 @@ def test_a_snapdragon_gives_no_estimate_under_another_chips_name(workspace, stan
     assert "needs an x86 host" in nearest.warnings[0]
 
 
+@pytest.mark.slow
 def test_a_bundle_from_elsewhere_runs_only_on_its_own_chip(workspace, stand_ins, monkeypatch):
     both = row("snpe", ["sm7325", "sm8350"], estimate_for="none")
     npucore.build(workspace.config(both, verify=False), workspace.out)
@@ -108,6 +110,7 @@ def test_the_library_takes_every_mode_and_burst_is_the_providers(monkeypatch):
     assert [vote[11] for vote in others] == [0xA0, 0x80, 0x70, 0x60, 0x50, 0x40, 0x30, 0x10]
 
 
+@pytest.mark.slow
 def test_an_x64_python_on_a_snapdragon_does_not_call_the_simulator_a_device(workspace, stand_ins):
     stand_ins.host("laptop with x64 Python")
     (result,) = npucore.compare(workspace.config(row("qnn", "sc8380xp")), workspace.out).results

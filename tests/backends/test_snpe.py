@@ -15,6 +15,7 @@ from support.models import awkward_model, parse, sqnr
 pytestmark = pytest.mark.usefixtures("qualcomm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["w8a8", "fp16"])
 def test_a_dlc_runs_as_the_context_binary_does_and_says_who_ran_it(precision, workspace):
     config = workspace.use(awkward_model()).config(
@@ -152,6 +153,7 @@ def test_someone_elses_quantized_channels_last_files_are_inspected_run_and_compa
                 action(file)
 
 
+@pytest.mark.slow
 def test_no_damage_to_a_dlc_gives_anything_but_a_clear_error(workspace):
     npucore.build(workspace.config({"backend": "snpe", "target": "sm8250"}), workspace.out)
     content = (workspace.out / "snpe" / "model.dlc").read_bytes()
@@ -193,6 +195,7 @@ def test_a_refused_node_can_run_on_the_cpu_between_two_real_binaries(workspace):
     assert len(list(workspace.out.glob("qnn/part-*/*.bin"))) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op_type", "gates"), [("GRU", 3), ("LSTM", 4)])
 def test_a_recurrent_layer_is_unrolled_for_the_wheels_writer(op_type, gates, workspace, qualcomm):
     text = f"(float[5,1,8] x) => (float[5,1,1,6] y) {{ y = {op_type} <hidden_size = 6> (x, w, r) }}"

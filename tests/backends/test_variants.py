@@ -26,6 +26,7 @@ def compared(folder, backend, **keys):
     return row
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("qualcomm")
 def test_qnn_has_one_context_binary_for_all(tmp_path):
     row = compared(tmp_path, "qnn", jobs=2)
@@ -55,5 +56,6 @@ def test_snpe_has_a_dlc_for_each_and_says_so(tmp_path):
     assert any("each variant has a copy" in warning for warning in row.warnings)
 
 
+@pytest.mark.slow
 def test_ascend_emulates_each(tmp_path):
     assert compared(tmp_path, "ascend").executed_on == "emulator"

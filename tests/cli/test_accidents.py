@@ -81,6 +81,7 @@ def test_a_failed_write_names_the_users_file(tmp_path):
         assert caught.value.filename == named
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.fresh_interpreters
 def test_a_full_cache_is_named(workspace, cache_folder):
@@ -91,7 +92,7 @@ def test_a_full_cache_is_named(workspace, cache_folder):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024)),
     )
     assert done.returncode == 2
-    assert f"Error: {cache_folder}: File too large" in done.stderr
+    assert f"Error: {cache_folder}: the cache cannot be written here: File too large" in done.stderr
 
 
 @linux_only

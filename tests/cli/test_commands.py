@@ -18,6 +18,7 @@ def imported_by(*arguments, cwd):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_help_and_a_cached_build_load_neither_onnx_nor_onnxruntime(workspace):
     npucore.build(config := workspace.config(), workspace.out)
     for arguments in (["--help"], ["build", config, "--out", "out"]):
@@ -39,6 +40,7 @@ def test_the_demo_fits_80_columns(workspace):
     assert all(row["metrics"]["sqnr_db"] > 25 for row in report["results"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_json_is_alone_on_stdout_and_other_rows_are_still_written(workspace):
     done = workspace.cli("compare", workspace.config("faulty", "missing"), "--out", "out", "--json")
@@ -47,6 +49,7 @@ def test_json_is_alone_on_stdout_and_other_rows_are_still_written(workspace):
     assert [row["status"] for row in json.loads(done.stdout)["results"]] == ["ok", "unavailable"]
 
 
+@pytest.mark.slow
 def test_a_failed_gate_exits_1_and_says_which(workspace):
     config = workspace.config(gates={"min_sqnr_db": 99}, quantization={"precision": "w8a8"})
     done = workspace.cli("compare", config, "--out", "out")
@@ -64,6 +67,7 @@ def test_a_corrupt_model_exits_2_with_a_traceback_only_on_request(workspace):
     assert "Traceback" in workspace.cli("check", config, "--debug").stderr
 
 
+@pytest.mark.slow
 def test_from_init_to_run_on_a_folder_of_images(workspace):
     assert workspace.cli("init", "model.onnx").returncode == 0
     config = workspace.path / "npucore.yaml"

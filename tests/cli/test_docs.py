@@ -71,6 +71,7 @@ def test_each_command_line_parses():
         command.make_context("npucore", words)
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(workspace, monkeypatch):
     text = "(float[1,3,8,8] input) => (float[1,192] logits) { logits = Flatten (input) }"
     config = workspace.use(parse(text)).config(preprocess={"normalize": {"std": 255}})
@@ -101,6 +102,7 @@ def test_the_example_of_several_models_runs(tmp_path, monkeypatch):
     assert np.allclose(names["result"], np.tanh(np.tanh(cases[0])), atol=0.05)
 
 
+@pytest.mark.slow
 def test_the_generated_reference_is_current():
     for path, text in runpy.run_path(str(ROOT / "scripts/api_reference.py"))["pages"]().items():
         assert (ROOT / path).read_text() == text, "run: python scripts/api_reference.py"

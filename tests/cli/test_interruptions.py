@@ -17,6 +17,7 @@ def have_ended(pid_file):
     return all(has_ended(int(pid)) for pid in pid_file.read_text().split())
 
 
+@pytest.mark.slow
 @pytest.mark.windows
 @pytest.mark.parametrize("how", STOPS)
 def test_a_stop_in_the_middle_of_a_compile(how, workspace, cache_folder, tmp_path, monkeypatch):
@@ -35,6 +36,7 @@ def test_a_stop_in_the_middle_of_a_compile(how, workspace, cache_folder, tmp_pat
     assert not list(cache_folder.rglob("half.bin"))
 
 
+@pytest.mark.slow
 def test_a_hang_ends_at_the_deadline_with_everything_it_started(workspace):
     (row,) = npucore.build(workspace.config(HANGING | {"timeout": 6}), workspace.out).results
     assert (row.status, row.stage) == ("failed", "compile")
@@ -42,6 +44,7 @@ def test_a_hang_ends_at_the_deadline_with_everything_it_started(workspace):
     wait_for(lambda: have_ended(workspace.path / "pids"))
 
 
+@pytest.mark.slow
 @pytest.mark.windows
 def test_two_runs_at_once_build_once(workspace):
     config = workspace.config()
@@ -52,6 +55,7 @@ def test_two_runs_at_once_build_once(workspace):
         assert npucore.inspect(workspace.path / out / "ort").format == "npucore bundle"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of files")
 @pytest.mark.parametrize("is_cached", [False, True])
 def test_a_disk_that_takes_no_more(is_cached, workspace, cache_folder):

@@ -44,6 +44,7 @@ def test_the_page_stands_alone_and_draws_the_reports_figures(workspace):
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
+@pytest.mark.slow
 def test_the_trade_off_starts_with_the_best_row_and_one_sample_is_singular(workspace):
     coarse = {"name": "coarse", "backend": "ort", "samples": 1}
     fine = coarse | {"name": "fine", "quantization": {"precision": "w8a16"}}

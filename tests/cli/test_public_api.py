@@ -91,6 +91,7 @@ def test_an_unknown_name_is_an_attribute_error(module):
         _ = module.Nothing
 
 
+@pytest.mark.slow
 def test_every_name_is_found_where_only_bytecode_ships(tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
     frozen = shutil.copytree(Path(npucore.__file__).parent, tmp_path / "npucore", ignore=ignored)

@@ -31,6 +31,7 @@ def by_place(result, route):
     return {check.executed_on: check for check in result.results if check.route == route}
 
 
+@pytest.mark.slow
 def test_without_hardware_it_says_what_is_absent_and_keeps_the_users_file(workspace):
     done = workspace.cli("selftest", "--backend", "ASCEND")
     assert done.returncode == 0, done.stderr

@@ -63,6 +63,7 @@ def files_in(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
 
 
+@pytest.mark.slow
 @CONFIGS
 def test_compare_diagnose_and_tune_measure_the_same_row(write_config, workspace):
     config = write_config(workspace)
@@ -84,6 +85,7 @@ def test_compare_diagnose_and_tune_measure_the_same_row(write_config, workspace)
         assert getattr(tuned.confirmed, field) == getattr(compared, field), field
 
 
+@pytest.mark.slow
 @CONFIGS
 def test_build_ships_the_bytes_that_compare_measured(write_config, workspace, monkeypatch):
     config = write_config(workspace)
@@ -94,6 +96,7 @@ def test_build_ships_the_bytes_that_compare_measured(write_config, workspace, mo
     assert files_in(workspace.path / "built/ort") == files_in(workspace.path / "compared/ort")
 
 
+@pytest.mark.slow
 def test_a_tuned_config_builds_the_bundle_that_tune_confirmed(workspace):
     config = workspace.use(offset_model()).config(evaluation=None, gates={"min_sqnr_db": 30})
     (tuned,) = npucore.tune(config, workspace.out).results
@@ -102,6 +105,7 @@ def test_a_tuned_config_builds_the_bundle_that_tune_confirmed(workspace):
     assert built.cached
 
 
+@pytest.mark.slow
 def test_a_tuned_config_passes_on_the_samples_that_compare_uses(workspace):
     workspace.use(parse("(float[1,16] x) => (float[1,16] y) { y = MatMul (x, w) }", w=(16, 16)))
     # `compare` takes only the first sample, which is too faint for 8 bits. The others hide that.
@@ -128,6 +132,7 @@ def test_check_and_build_leave_the_same_nodes_to_the_cpu(workspace):
     assert checked.warnings == built.warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "gates",
     [
@@ -169,6 +174,7 @@ def test_the_name_of_an_output_changes_no_metric(name, workspace):
     assert [gate.passed for gate in report.results[0].gates] == [True]
 
 
+@pytest.mark.slow
 def test_an_application_of_one_model_scores_as_the_model_does(workspace):
     (compared,) = npucore.compare(workspace.config(), workspace.out).results
     entry = {"model": "model.onnx", "calibration": "calibration.npz", "backend": "ort"}
@@ -190,6 +196,7 @@ def run(bundle, **choices):
     npucore.run(bundle, [{"image": np.zeros((1, 3, 8, 8), np.float32)}], **choices)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [run, npucore.bench, npucore.open_bundle])
 def test_a_bundle_refuses_the_options_and_targets_that_a_config_does(command, workspace):
     row = {"backend": "qnn", "target": "sm8650", "options": {"toolchain": "script"}}
@@ -208,6 +215,7 @@ def test_a_bundle_refuses_the_options_and_targets_that_a_config_does(command, wo
         command(workspace.out / "qnn", target="sm8550")
 
 
+@pytest.mark.slow
 def test_an_application_loads_nothing_that_builds(workspace):
     npucore.build(workspace.config(), workspace.out)
     program = "import sys, npucore; npucore.open_bundle(sys.argv[1]).close(); print(*sys.modules)"

@@ -136,6 +136,7 @@ def test_a_transformer_is_repaired_and_its_old_names_still_serve(tmp_path):
     assert set(result.absorbed.values()) <= result.model.nodes.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("norm_first", "added"), [(True, 2), (False, 3)])
 def test_rotation_keeps_the_float_result_and_tames_an_outlier(norm_first, added, tmp_path):
     model = transformer(norm_first=norm_first, outlier=40)

@@ -31,6 +31,7 @@ def test_a_model_that_is_good_in_8_bits_stays_there_without_a_search(workspace):
     assert row.fitness.verdict == "fit"
 
 
+@pytest.mark.slow
 def test_a_fragile_model_gets_more_bits_and_build_ships_the_same(fragile):
     config = fragile.config({"backend": "ort", "name": "plain", "quantization": PLAIN})
     assert npucore.compare(config, fragile.path / "plain").results[0].metrics["sqnr_db"] < 25
@@ -42,6 +43,7 @@ def test_a_fragile_model_gets_more_bits_and_build_ships_the_same(fragile):
     assert (built.cached, built.precisions) == (True, compared.precisions)
 
 
+@pytest.mark.slow
 def test_the_gates_replace_25_db(workspace):
     config = workspace.config(quantization=AUTO, gates={"min_sqnr_db": 55})
     (row,) = npucore.compare(config, workspace.out).results
@@ -49,6 +51,7 @@ def test_the_gates_replace_25_db(workspace):
     assert row.precision != "w8a8"
 
 
+@pytest.mark.slow
 def test_build_exits_with_1_if_no_recipe_passes(workspace):
     config = workspace.config("ascend", quantization=AUTO, gates={"min_sqnr_db": 201})
     result = npucore.build(config, workspace.out)
@@ -70,6 +73,7 @@ def test_within_5_percent_of_the_cheapest_the_more_accurate_wins(
     assert row.precision == chosen
 
 
+@pytest.mark.slow
 def test_a_precision_that_names_a_node_is_never_changed(fragile):
     recipe = PLAIN | AUTO | {"overrides": {"conv4": "w8a8"}}
     npucore.build(fragile.config(quantization=recipe), fragile.out)
@@ -78,6 +82,7 @@ def test_a_precision_that_names_a_node_is_never_changed(fragile):
     assert chosen.overrides["conv4"] == "w8a8"
 
 
+@pytest.mark.slow
 def test_a_row_that_is_only_too_slow_keeps_its_fastest_recipe(workspace):
     config = workspace.config("ascend", gates={"max_latency_ms": 1e-9})
     (row,) = npucore.compare(config, workspace.out).results
@@ -86,6 +91,7 @@ def test_a_row_that_is_only_too_slow_keeps_its_fastest_recipe(workspace):
     assert row.latency.p50_ms == pytest.approx(min(predicted), rel=0.01)
 
 
+@pytest.mark.slow
 def test_another_table_of_costs_is_another_search(fragile, monkeypatch):
     config = fragile.config("ascend", quantization=PLAIN | AUTO)
     npucore.build(config, fragile.out)
@@ -96,6 +102,7 @@ def test_another_table_of_costs_is_another_search(fragile, monkeypatch):
     assert not npucore.build(config, fragile.out).results[0].cached
 
 
+@pytest.mark.slow
 def test_tune_ranks_the_layers_anew_after_autos_rough_ranking(fragile, monkeypatch):
     counts, rank = [], NoiseAnalysis.contributions
     monkeypatch.setattr(
@@ -107,6 +114,7 @@ def test_tune_ranks_the_layers_anew_after_autos_rough_ranking(fragile, monkeypat
     assert (counts[0], counts[-1]) == (2, 6)
 
 
+@pytest.mark.slow
 def test_a_recipe_that_the_backend_gets_wrong_is_never_shipped(workspace, faulty_plugins):
     workspace.use(parse("(float[1,16] x) => (float[1,16] y) { [wave] y = Sin (x) }"))
     row = {"backend": "buggy", "options": {"bug": "always"}}
@@ -115,6 +123,7 @@ def test_a_recipe_that_the_backend_gets_wrong_is_never_shipped(workspace, faulty
     assert "wave" in result.results[0].error
 
 
+@pytest.mark.slow
 def test_a_bad_row_is_called_unfit_in_the_terminal_and_at_the_top_of_the_page(fragile):
     rows = (
         {"backend": "ort", "name": "coarse", "quantization": PLAIN | {"precision": "w4a8"}},
@@ -129,6 +138,7 @@ def test_a_bad_row_is_called_unfit_in_the_terminal_and_at_the_top_of_the_page(fr
     assert "Every backend ran" not in page
 
 
+@pytest.mark.slow
 def test_rows_with_fewer_samples_are_compared_on_the_same_ones(workspace):
     rows = ({"backend": "ort", "name": "all"}, {"backend": "ort", "name": "few", "samples": 3})
     whole, few = npucore.compare(workspace.config(*rows), workspace.out).results
@@ -136,6 +146,7 @@ def test_rows_with_fewer_samples_are_compared_on_the_same_ones(workspace):
     assert whole.shared.metrics == few.metrics != whole.metrics
 
 
+@pytest.mark.slow
 def test_an_embedding_has_no_top_1_and_a_detector_has_decisions(workspace):
     workspace.use(
         parse(

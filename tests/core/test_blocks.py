@@ -72,6 +72,7 @@ def test_the_multiplier_that_is_read_off_is_the_largest_that_fits(codes):
     )
 
 
+@pytest.mark.slow
 def test_each_step_of_the_recipe_gains_and_the_file_holds_the_plan(tmp_path):
     model = decoder()
     by_channel = quantized(model, tmp_path, BLOCKS, precision="w4a16", algorithms=())
@@ -106,6 +107,7 @@ def test_a_wide_layer_whose_covariance_is_in_parts_is_rounded_in_whole_blocks(tm
     assert worst_sqnr(model, result) > 35
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["y", "logits"])
 def test_the_layer_that_is_spared_is_the_one_that_trying_each_would_pick(output, tmp_path):
     model, plain = decoder(fragile=8, output=output), {"algorithms": ()}
@@ -195,6 +197,7 @@ def from_encodings(model, path, tmp_path, rules=BLOCKS):
     return Engine(Recipe(), rules).quantize(imported, None, Path(tempfile.mkdtemp(dir=tmp_path)))
 
 
+@pytest.mark.slow
 def test_blocks_come_back_exactly_from_our_encodings_and_from_our_onnx(tmp_path):
     model = decoder()
     first, samples = in_blocks(model, tmp_path), rows_of(samples_for(model, 2))
@@ -295,6 +298,7 @@ def test_diagnose_blames_weights_in_blocks_and_tune_mends_them(workspace):
     assert "adaptive_rounding" in tuned.chosen.recipe.algorithms
 
 
+@pytest.mark.slow
 def test_htps_simulator_computes_blocks_with_a_bias_as_the_emulator_does(workspace):
     require_qualcomm()
     row = {"backend": "qnn", "target": "sm8650", "options": {"estimate_for": "none"}}

@@ -19,6 +19,7 @@ def passes(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_rows_share_one_pass_and_only_a_change_of_content_misses_the_cache(workspace, passes):
     (folder := workspace.path / "calib").mkdir()
     for index, sample in enumerate(workspace.evaluation["image"]):
@@ -136,6 +137,7 @@ def test_calibration_must_exist_and_vary(workspace):
         npucore.build(workspace.config(calibration="flat.npz"), workspace.out)
 
 
+@pytest.mark.slow
 def test_python_takes_a_mapping_and_a_generator(workspace):
     config = {
         "model": workspace.path / "model.onnx",

@@ -69,6 +69,7 @@ def test_one_long_run_trims_others_entries_as_it_goes_and_keeps_its_own(cache_fo
         assert stored(cache_folder) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_killed", [False, True])
 @pytest.mark.windows
 def test_what_a_running_process_uses_or_makes_stays_until_it_ends(is_killed, cache_folder):
@@ -90,6 +91,7 @@ def test_what_a_running_process_uses_or_makes_stays_until_it_ends(is_killed, cac
     }
 
 
+@pytest.mark.slow
 def test_runs_that_trim_each_others_entries_never_lose_one_in_use(monkeypatch):
     monkeypatch.setenv("NPUCORE_CACHE_LIMIT", "0")
     runs = [subprocess.Popen([sys.executable, "-c", CHURN, seed]) for seed in "12"]
@@ -123,6 +125,7 @@ def test_the_users_files_in_the_cache_folder_stay(cache_folder):
     assert [(cache_folder / name).read_text() for name in names] == ["mine"] * len(names)
 
 
+@pytest.mark.slow
 def test_the_command_shows_and_clears_and_a_build_works_with_no_room(workspace, monkeypatch):
     assert npucore.cache().entries == 0
     monkeypatch.setenv("NPUCORE_CACHE_LIMIT", "0")

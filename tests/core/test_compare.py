@@ -16,6 +16,7 @@ def labelled(workspace):
     return {"path": "evaluation.npz", "labels": "labels.npy"}
 
 
+@pytest.mark.slow
 def test_figures_are_those_of_the_bundle_on_the_rows_own_samples(workspace, labelled):
     rows = ["ort", {"backend": "ort", "name": "half", "samples": 6}]
     npucore.compare(workspace.config(*rows, evaluation=labelled), workspace.out)
@@ -56,6 +57,7 @@ def test_a_task_metric_without_labels_is_refused(workspace):
         npucore.compare(workspace.config(gates={"max_drop": {"top1": 1}}), workspace.out)
 
 
+@pytest.mark.slow
 def test_a_baseline_shows_what_changed(workspace):
     npucore.compare(workspace.config("ort", {"backend": "ort", "name": "gone"}), workspace.out)
     path = workspace.out / "report.json"

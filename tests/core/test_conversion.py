@@ -69,6 +69,7 @@ def test_a_cut_may_name_a_node_that_is_rewritten(curves):
     assert [entry.node for entry in row.rewrites] == ["soft"]
 
 
+@pytest.mark.slow
 def test_a_node_that_the_backend_miscomputes_fails_the_row_and_is_named(curves):
     row = {"backend": "faulty", "options": {"fault": "miscompute"}}
     result = npucore.build(curves.config(row, {"backend": "faulty", "name": "sound"}), curves.out)

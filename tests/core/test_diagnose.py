@@ -22,6 +22,7 @@ def diagnosed(workspace, *rows, **keys):
     return npucore.diagnose(workspace.config(*rows, **keys), workspace.out).results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("fault", "kind"), [("outlier", "activation"), ("wide weight", "weight")])
 def test_a_planted_fault_is_named_first_and_its_remedy_works(fault, kind, seed, workspace):
@@ -58,6 +59,7 @@ def test_a_healthy_model_raises_no_alarm_on_any_backend(workspace, qualcomm):
     assert page.count('class="encoded"') > 12
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_a_backend_that_miscomputes_is_caught_at_the_layer_with_a_reproducer(workspace):
     rows = [
@@ -84,12 +86,14 @@ def test_a_backend_that_miscomputes_is_caught_at_the_layer_with_a_reproducer(wor
     assert (broken.status, broken.stages[-1].stage) == ("failed", "activations_quantized")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_a_conversion_bug_is_told_from_rounding(workspace):
     (row,) = diagnosed(workspace.use(planted(0)[0]), extensions="forgetful")
     assert [alarm.cause for alarm in row.alarms] == ["graph_rewrites"]
 
 
+@pytest.mark.slow
 def test_brighter_evaluation_data_is_named_and_its_noise_is_clipping(workspace):
     workspace.use(planted(0)[0])
     np.savez(workspace.path / "evaluation.npz", t0=workspace.evaluation["t0"] * 3)
@@ -183,6 +187,7 @@ def test_an_activations_noise_is_what_rounding_it_alone_gives(seed, tmp_path):
     assert worst.noise == pytest.approx(sum(10 ** (-sqnr(*pair) / 10) for pair in pairs), rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row", ["ascend", {"backend": "ort", "quantization": {"precision": "fp16"}}]
 )

@@ -43,6 +43,7 @@ def config(workspace, **keys):
     return workspace.config(**{"shapes": {"sound": [1, 512]}} | keys)
 
 
+@pytest.mark.slow
 def test_a_constant_takes_its_branch_and_leaves_the_bundles_inputs(detector):
     assert npucore.build(config(detector, constants=RATE), detector.out).exit_code == 0
     samples = rows_of(detector.evaluation)[:1]
@@ -52,6 +53,7 @@ def test_a_constant_takes_its_branch_and_leaves_the_bundles_inputs(detector):
         assert sqnr(expected["speech"][0], bundle.run(samples[0])["speech"]) > 30
 
 
+@pytest.mark.slow
 def test_an_inner_tensor_may_be_the_output_and_an_input_that_it_does_not_need_goes(detector):
     report = npucore.compare(config(detector, constants=RATE, outputs=["features"]), detector.out)
     assert list(report.results[0].outputs) == ["features"]

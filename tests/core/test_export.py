@@ -98,6 +98,7 @@ def test_only_what_an_application_ships_is_in_the_model_folder(
     assert (tmp_path / "CMakeLists.txt").is_file()
 
 
+@pytest.mark.slow
 def test_a_model_from_a_newer_onnx_is_written_for_the_oldest_runtime(workspace, qualcomm):
     workspace.model.ir_version = onnx.IR_VERSION
     workspace.model.opset_import[0].version = 26
@@ -109,6 +110,7 @@ def test_a_model_from_a_newer_onnx_is_written_for_the_oldest_runtime(workspace, 
     assert max(opset.version for model in models for opset in model.opset_import) <= 25
 
 
+@pytest.mark.slow
 def test_a_split_model_gives_what_the_bundle_gives(workspace):
     bundle = built(workspace, {"backend": "ort", "cuts": ["/pool"]})
     folder, _ = exported(bundle)
@@ -118,6 +120,7 @@ def test_a_split_model_gives_what_the_bundle_gives(workspace):
             assert_same(run_exported(folder, sample), model.run(sample))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(48, 64), (32, 32), (90, 37)])
 @pytest.mark.parametrize("clip", [False, True])
 def test_pixels_become_the_same_boxes_as_on_the_host(size, clip, workspace):
@@ -164,6 +167,7 @@ def test_raw_frames_and_classifier_steps_go_along(workspace):
     np.testing.assert_allclose(actual["scores"], expected["scores"], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fuse", [["normalize"], ["normalize", "decode_boxes", "nms"]])
 def test_fused_steps_are_not_done_twice(fuse, workspace):
     bundle = detector(workspace, FLOAT | {"fuse": fuse})
@@ -173,6 +177,7 @@ def test_fused_steps_are_not_done_twice(fuse, workspace):
         assert_same(run_exported(folder, {"frame": frame[None]}), model.process(frame))
 
 
+@pytest.mark.slow
 def test_a_tiled_pipeline_goes_along_for_one_tile(workspace):
     bundle = detector(workspace, tiling={"size": 32, "overlap": 8})
     folder, result = exported(bundle, force=True)  # The labels' squares are cut by the tiles.
@@ -233,6 +238,7 @@ def test_conversions_round_and_transpose_as_numpy_does(shape, bits, signed):
     np.testing.assert_array_equal(back, dequantized(quantized(x, described), described))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
 def test_quantized_io_gives_the_integers_of_the_same_results(precision, workspace):
     workspace.use(awkward_model())
@@ -258,6 +264,7 @@ def test_quantized_io_says_which_tensors_stay_float(workspace):
     assert result.warnings == ("quantized_io leaves logits in float, as the network needs.",)
 
 
+@pytest.mark.slow
 def test_an_index_gives_each_chip_the_build_that_run_would_pick(workspace, qualcomm):
     npucore.build(
         workspace.config({"backend": "qnn", "target": ["sm8550", "sm8650"]}), workspace.out
@@ -271,6 +278,7 @@ def test_an_index_gives_each_chip_the_build_that_run_would_pick(workspace, qualc
     assert not any(path.is_dir() for path in (folder / "model").iterdir())
 
 
+@pytest.mark.slow
 def test_the_cpu_fallback_has_the_interface_of_the_accelerator(workspace, qualcomm):
     bundle = built(workspace, {"backend": "qnn", "options": {"quantized_io": True}})
     folder, _ = exported(bundle, cpu_fallback=True)
@@ -283,6 +291,7 @@ def test_the_cpu_fallback_has_the_interface_of_the_accelerator(workspace, qualco
     np.testing.assert_allclose(logits["logits"].astype(int), on_simulator, atol=1)
 
 
+@pytest.mark.slow
 def test_bundles_with_nothing_to_ship_are_refused(workspace, qualcomm):
     script = built(workspace, {"backend": "qnn", "options": {"toolchain": "script"}})
     with pytest.raises(npucore.BackendError, match="Run its script"):
@@ -291,6 +300,7 @@ def test_bundles_with_nothing_to_ship_are_refused(workspace, qualcomm):
         exported(built(workspace), cpu_fallback=True)
 
 
+@pytest.mark.slow
 def test_a_backend_without_an_exporter_leaves_its_files_to_the_vendor(workspace, faulty_plugins):
     row = {"backend": "diarist", "options": {"diary": str(workspace.path / "diary")}}
     folder, result = exported(built(workspace, row))
@@ -298,6 +308,7 @@ def test_a_backend_without_an_exporter_leaves_its_files_to_the_vendor(workspace,
     assert shipped_files(folder) == {"runtime.json", "model.onnx"}
 
 
+@pytest.mark.slow
 def test_an_extensions_step_keeps_its_neighbours_in_the_application(workspace, faulty_plugins):
     steps = [{"resize": [8, 8]}, {"dim": 0.5}, {"normalize": {"std": 255}}]
     folder, result = exported(built(workspace, FLOAT, extensions=["steps"], preprocess=steps))
@@ -306,6 +317,7 @@ def test_an_extensions_step_keeps_its_neighbours_in_the_application(workspace, f
     assert result.inputs[0].name == "image"
 
 
+@pytest.mark.slow
 def test_a_users_files_are_never_replaced_or_removed(workspace):
     bundle = built(workspace)
     folder = workspace.path / "app"
@@ -347,6 +359,7 @@ def steps_in(folder):
     return {step["step"]: step["settings"] for step in steps}
 
 
+@pytest.mark.slow
 def test_an_application_can_do_its_steps_from_the_exported_files_alone(tmp_path):
     (tmp_path / "lines").mkdir()
     picture = Image.fromarray(noise(16, 64))

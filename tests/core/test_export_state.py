@@ -47,6 +47,7 @@ def test_state_is_held_as_integers_and_is_no_part_of_the_interface(tmp_path):
     assert all(words in readme for words in ("npucore_reset", "8000 Hz", "ends in 12 new values"))
 
 
+@pytest.mark.slow
 def test_variants_hold_their_weights_once(tmp_path):
     bundle, app = exported_from(line_config(tmp_path), tmp_path)
     build = only_build(app)
@@ -62,6 +63,7 @@ def test_variants_hold_their_weights_once(tmp_path):
         npucore.export(bundle, app, frame_size=(8, 16))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares weights")
 def test_variants_load_one_shared_binary(tmp_path, qualcomm):
     bundle, app = exported_from(caches_config(tmp_path, "qnn"), tmp_path)
@@ -89,6 +91,7 @@ def test_variants_load_one_shared_binary(tmp_path, qualcomm):
     assert "simulator crashes" in part["provider"]["simulator_obstacle"]
 
 
+@pytest.mark.slow
 def test_pictures_for_variants_are_left_to_the_application(tmp_path):
     (tmp_path / "pictures").mkdir()
     for width in (12, 30, 60):
@@ -101,6 +104,7 @@ def test_pictures_for_variants_are_left_to_the_application(tmp_path):
     assert "Pixels start as RGB" in (app / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_variants_that_share_nothing_keep_their_own_files(tmp_path, qualcomm):
     npucore.build(line_config(tmp_path, "snpe"), tmp_path / "out")
     result = npucore.export(tmp_path / "out/snpe", tmp_path / "app")

@@ -57,6 +57,7 @@ def test_the_algorithms_are_no_worse_than_plain_rounding(seed, case, tmp_path):
     assert gain_db(setup, SHIFTS[shift], seed, tmp_path) > -CHANCE_DB
 
 
+@pytest.mark.slow
 def test_with_one_scale_for_all_weights_they_win_on_average(tmp_path):
     """Equalization must lift some quiet channels there, so a single case can lose by clipping."""
     gains = [gain_db("one scale", each, n, tmp_path) for n, each in enumerate(SHIFTS.values())]

@@ -91,6 +91,7 @@ def test_a_bad_entry_is_named(entry, message, tmp_path):
         read_aimet(tmp_path / "e.json")
 
 
+@pytest.mark.slow
 def test_a_bundles_own_encodings_rebuild_it_without_data(workspace):
     recipe = {"overrides": {"/stem/Conv": "w4a16", "/head/Gemm": "fp16"}, "algorithms": []}
     npucore.build(workspace.config(quantization=recipe), workspace.path / "first")

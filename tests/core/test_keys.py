@@ -58,6 +58,7 @@ def test_a_change_that_keeps_a_files_size_and_date_is_seen(tmp_path):
         assert known_digest(path) == known_digest(path) == file_digest(path)
 
 
+@pytest.mark.slow
 def test_chips_with_the_same_arithmetic_are_quantized_once(workspace, monkeypatch):
     calls, quantize = [], Engine.quantize
     monkeypatch.setattr(Engine, "quantize", lambda *given: calls.append(1) or quantize(*given))
@@ -68,6 +69,7 @@ def test_chips_with_the_same_arithmetic_are_quantized_once(workspace, monkeypatc
     assert len(calls) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["network", "language"])
 def test_a_cached_build_hashes_no_weights(kind, workspace, monkeypatch):
     if kind == "language":

@@ -48,6 +48,7 @@ def folder(tmp_path):
     return write_llama(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_a_prefix_has_the_same_logits_however_it_is_cut_into_steps(model):
     whole = model.logits(TOKENS)
     assert whole.shape == (24, VOCABULARY)
@@ -69,6 +70,7 @@ def test_greedy_decoding_follows_the_logits(built, model):
     assert "".join(pieces) == result.text
 
 
+@pytest.mark.slow
 def test_the_answer_ends_at_a_stop_token(built, tmp_path):
     tokens = npucore.generate(built, "the c", chat=False, max_tokens=3).tokens
     folder = write_llama(tmp_path / "model")
@@ -121,6 +123,7 @@ def test_bad_token_ids_are_refused(model, tokens):
         model.logits(tokens)
 
 
+@pytest.mark.slow
 def test_a_chat_stays_inside_the_ranges_of_a_model_calibrated_on_plain_text(tmp_path):
     # As in real models, a token of the template has far larger activations than any word.
     weights = llama_weights()
@@ -138,11 +141,13 @@ def test_a_chat_stays_inside_the_ranges_of_a_model_calibrated_on_plain_text(tmp_
     assert rel_entr(*chances).sum(1).max() < 0.01
 
 
+@pytest.mark.slow
 def test_a_template_that_refuses_a_lone_question_does_not_stop_a_build(tmp_path):
     folder = write_llama(tmp_path / "model", "{{ raise_exception('needs a system prompt') }}")
     assert npucore.build(language_config(folder, "ort"), tmp_path / "out").exit_code == 0
 
 
+@pytest.mark.slow
 def test_compare_scores_what_an_application_gets(model, folder, tmp_path):
     # The last prefill step of each window is padded.
     text = prose(99, seed=2).encode("ascii", "ignore").decode()[:38]
@@ -174,6 +179,7 @@ def test_compare_scores_what_an_application_gets(model, folder, tmp_path):
     assert "KL divergence" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_model_that_is_worse_than_guessing_is_not_fit(tmp_path):
     weights = llama_weights()
     weights["lm_head.weight"] *= -1
@@ -183,6 +189,7 @@ def test_a_model_that_is_worse_than_guessing_is_not_fit(tmp_path):
     assert f"worse than guessing among its {VOCABULARY}" in result.results[0].fitness.next_step
 
 
+@pytest.mark.slow
 def test_a_fault_that_only_decode_has_is_unfit(folder, tmp_path, monkeypatch):
     stream = RemoteSession.stream
 
@@ -204,6 +211,7 @@ def test_bench_speaks_of_no_images(built, workspace):
     assert not re.search("image|frame", printed.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "limit"), [("w8a16", 0.005), ("w4a16", 0.2)])
 def test_the_simulator_agrees_with_the_float_model(
     qualcomm, model, folder, tmp_path, precision, limit
@@ -240,6 +248,7 @@ def test_auto_takes_more_bits_until_the_divergence_is_low(folder, tmp_path):
     assert result.metrics["kl_divergence"] <= 0.004
 
 
+@pytest.mark.slow
 def test_diagnose_names_the_layer_with_few_bits(folder, tmp_path):
     planted = "layers.1.mlp.down_proj"
     recipe = {"precision": "w8a16", "overrides": {planted: "w4a16"}}
@@ -303,6 +312,7 @@ def test_a_config_that_does_not_suit_a_language_model_is_refused(folder, tmp_pat
         npucore.compare(language_config(folder, **keys), tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_language_keys_are_refused_for_other_models(workspace):
     with pytest.raises(npucore.InputError, match="Hugging Face folder"):
         npucore.check(workspace.config(language={"context": 16}))
@@ -320,6 +330,7 @@ def test_a_text_reads_alike_however_it_was_saved(built, tmp_path):
     np.testing.assert_array_equal(plain.arrays["logits"], saved.arrays["logits"])
 
 
+@pytest.mark.slow
 def test_init_writes_a_config_that_builds(folder, tmp_path):
     (tmp_path / "text.txt").write_text(prose(3000), "utf-8")
     result = npucore.init(folder, tmp_path / "config.yaml")

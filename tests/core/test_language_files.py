@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import onnx
+import pytest
 import yaml
 
 import npucore
@@ -12,6 +13,7 @@ from support.models import parse
 STORED = Path(__file__).parents[1] / "release/c5bf904/language"
 
 
+@pytest.mark.slow
 def test_a_language_model_generates_in_a_comparison_as_in_an_application(tmp_path):
     llama = write_llama(tmp_path / "llama", max_position_embeddings=256)
     config = {"models": {"writer": {"model": llama}}}
@@ -37,6 +39,7 @@ def test_a_language_model_generates_in_a_comparison_as_in_an_application(tmp_pat
     assert all(answer == answers[0] for answer in answers)
 
 
+@pytest.mark.slow
 def test_the_tuned_config_of_a_language_model_builds(tmp_path):
     (tmp_path / "text.txt").write_text(prose(200), encoding="utf-8")
     config = {

@@ -137,6 +137,7 @@ def test_a_model_reasons_only_when_it_is_asked_to():
     assert typed_variables(texts) == {"a": False, "b": 2, "c": "low"}
 
 
+@pytest.mark.slow
 def test_generate_passes_variables_to_the_template(workspace):
     folder = write_llama(workspace.path / "llama", THINKING)
     (folder / "generation_config.json").write_text('{"num_beams": 4}')

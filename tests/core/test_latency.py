@@ -242,6 +242,7 @@ def test_a_timing_refines_the_raised_prediction(workload, tmp_path):
         assert width(timed) < 1.2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the compiler makes no estimate there")
 def test_compare_shows_the_prediction_beside_the_estimate_and_gates_its_top(workspace, qualcomm):
     asked = {"backend": "qnn", "name": "asked", "options": {"estimate_for": "qcs9100"}}
@@ -324,6 +325,7 @@ def test_a_timed_bundle_speaks_for_the_rows_that_have_its_options(workspace):
     assert "mixed_float16" in usual.warnings[0]
 
 
+@pytest.mark.slow
 def test_a_bundle_can_be_the_timed_model(workspace):
     npucore.build(workspace.config("ascend"), workspace.out)
     (workspace.path / "timings.csv").write_text("model,ms\nout/ascend,0.5\n")

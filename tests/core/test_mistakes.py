@@ -72,6 +72,7 @@ def said(result):
     return " ".join([*result.notes, *result.results[0].warnings])
 
 
+@pytest.mark.slow
 def test_a_correct_run_is_quiet(colours):
     for litter in ("README.md", "notes.txt", "Thumbs.db", ".DS_Store"):
         (colours.path / "val" / litter).write_text("litter")
@@ -84,6 +85,7 @@ def test_a_correct_run_is_quiet(colours):
     assert said(colours.build(evaluation="not there yet")) == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_raw_pixels_beside_a_normalize_step_are_refused(dtype, colours):
     np.save("raw.npy", pictures(0).transpose(0, 3, 1, 2).astype(dtype))
@@ -95,6 +97,7 @@ def test_raw_pixels_beside_a_normalize_step_are_refused(dtype, colours):
         npucore.run("built/ort", "raw.npy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale", "steps"),
     [
@@ -110,6 +113,7 @@ def test_arrays_that_the_steps_could_not_have_made_are_named(scale, steps, colou
     assert "other.npy: its arrays span" in said(built)
 
 
+@pytest.mark.slow
 def test_samples_in_memory_are_run_and_checked_like_those_in_a_file(colours):
     prepared = (pictures(1).transpose(0, 3, 1, 2)[:, None] - np.float32(127.5)) / 128
     samples = [{"x": sample} for sample in prepared]
@@ -163,6 +167,7 @@ def test_build_goes_on_without_evaluation_data_that_it_cannot_read(colours):
         colours.build(calibration="val", evaluation="cal")
 
 
+@pytest.mark.slow
 def test_no_drop_passes_against_a_reference_that_is_wrong(colours):
     gates = {"max_drop": {"top1": 1}}
     np.save("labels.npy", [number % 3 for number in sorted(range(COUNT), key=str)])
@@ -248,6 +253,7 @@ def test_numbers_read_as_people_mean_them(tmp_path):
     assert config.shapes == {"x": (1, 64)}
 
 
+@pytest.mark.slow
 def test_run_says_which_result_is_which_file_and_what_it_skipped(colours):
     for name in ("a.JPG", "b.jpe", "c.avif", "d.jp2"):
         Image.fromarray(pictures(0)[2]).save(colours.path / "val" / name)

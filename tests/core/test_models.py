@@ -43,6 +43,7 @@ def write(workspace):
     return write
 
 
+@pytest.mark.slow
 def test_record_compare_and_ship(write, workspace):
     config = write(quantization={"precision": "w8a8", "algorithms": [], "per_channel": False})
     with pytest.raises(npucore.InputError, match=r"models\.head: it is quantized.*npucore\.record"):
@@ -100,6 +101,7 @@ def test_a_recording_replaces_only_a_recording_and_only_when_whole(write, worksp
     assert sorted(path.name for path in folder.parent.iterdir()) == ["head", "step"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 @pytest.mark.parametrize("fault", ["exit", "nan"])
 def test_a_model_that_fails_is_one_row(fault, write, workspace):
@@ -163,6 +165,7 @@ def several(workspace):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["check", "estimate", "build", "compare", "diagnose", "tune"])
 def test_every_command_takes_several_models(command, several, workspace):
     out = [] if command in {"check", "estimate"} else [workspace.out]
@@ -182,6 +185,7 @@ def test_every_command_takes_several_models(command, several, workspace):
         assert [row.metrics for row in rebuilt] == [row.confirmed.metrics for row in result.results]
 
 
+@pytest.mark.slow
 def test_an_application_takes_one_row_of_each_model(several):
     with pytest.raises(npucore.InputError, match=r"models\.reader: an application runs one row"):
         npucore.open_models(several)

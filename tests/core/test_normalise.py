@@ -150,6 +150,7 @@ def test_a_rewrite_that_changes_the_output_is_caught(tmp_path, monkeypatch):
         normalised(small_cnn(), tmp_path)
 
 
+@pytest.mark.slow
 def test_external_weights_travel_with_the_bundle_and_count_in_the_key(workspace, monkeypatch):
     monkeypatch.setattr(files, "_EMBED_LIMIT", 0)
     path, weights = workspace.path / "model.onnx", workspace.path / "weights.bin"

@@ -81,6 +81,7 @@ def test_an_empty_mask_does_not_pass_on_its_background():
     assert (equality.percent, equality.compared) == (0, 25)
 
 
+@pytest.mark.slow
 def test_coordinates_get_no_top_1_unless_tasks_calls_them_classes(workspace):
     text = "(float[1,64] x) => (float[1,300] points) { points = Gemm (x, w, centre) }"
     workspace.use(parse(text, w=(64, 300), centre=np.full(300, 128, np.float32)))

@@ -18,6 +18,7 @@ def detector(workspace):
     return lambda *rows, **more: workspace.config(*rows, **keys | {"quantization": FLOAT} | more)
 
 
+@pytest.mark.slow
 def test_fused_and_host_pipelines_reach_the_labels(detector, workspace):
     steps = [{"frame_size": [48, 64]}, *PIPELINE["preprocess"]]
     config = detector({"backend": "ort", "fuse": "auto"}, preprocess=steps)
@@ -48,6 +49,7 @@ def test_lost_boxes_are_counted_without_labels_and_drawn(detector, workspace):
     assert (workspace.out / "report.html").read_text().count("data:image/jpeg") == 3
 
 
+@pytest.mark.slow
 def test_tiles_find_each_object_once_and_rois_come_from_the_whole_image(detector, workspace):
     steps = [*PIPELINE["postprocess"], {"crop_rois": {"size": 4, "max_rois": 5}}]
     keys = {"tiling": {"size": 32, "overlap": 16}, "preprocess": PIPELINE["preprocess"][1:]}
@@ -101,6 +103,7 @@ def test_htp_takes_camera_bytes_and_refuses_nms_by_name(detector, workspace):
     assert (row.executed_on, row.metrics["map"]) == ("vendor_simulator", 100)
 
 
+@pytest.mark.slow
 def test_raw_frames_through_a_fused_top_k(workspace):
     (workspace.path / "frames").mkdir()
     for at in range(6):
@@ -137,6 +140,7 @@ def test_miou_is_scored_at_the_masks_own_size(workspace):
     assert row.metrics["miou"] == pytest.approx(100 * (4 / 8 + 8 / 12) / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_an_extension_adds_a_step_that_runs_on_the_host(detector, workspace):
     keys = {"preprocess": [*PIPELINE["preprocess"], {"dim": 0.5}]}

@@ -25,6 +25,7 @@ def network():
     return parse(NETWORK, **weights, shift=(16, 1, 1), w3=(32, 8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "least_db"),
     [

@@ -66,6 +66,7 @@ def test_three_processes_give_the_report_of_one_and_timing_waits_for_them(many, 
     assert shared.results[0].metrics == shared.results[1].metrics
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_and_a_damaged_output_is_made_again(many, cache_folder):
     config = many.config(row(0.1))
     process = start(many, "compare", config, "--out", many.out, "--jobs", "2")

@@ -28,6 +28,7 @@ def use_model(workspace, operator):
     workspace.use(parse(f"(float[1,8] x) => (float[1,8] y) {{ y = {operator} (x) }}"))
 
 
+@pytest.mark.slow
 def test_what_was_made_from_the_earlier_bundle_and_edits_to_it_are_moved_out(workspace):
     config = workspace.config("ascend", verify=False, quantization={"precision": "fp16"})
     bundle, app = workspace.out / "ascend", workspace.path / "app"
@@ -81,6 +82,7 @@ def test_the_users_files_outlast_a_kill_in_the_middle_of_a_replacement(tmp_path)
     assert list(tmp_path.iterdir()) == [bundle]
 
 
+@pytest.mark.slow
 def test_an_edited_manifest_or_index_is_refused_but_a_reformatted_one_opens(workspace):
     row = {"backend": "ascend", "target": ["Ascend310P3", "Ascend310B4"]}
     config = workspace.config(row, verify=False, preprocess=[{"normalize": {"mean": 127.5}}])
@@ -116,6 +118,7 @@ def test_two_documents_have_one_seal_only_if_they_are_equal(first, second):
     assert (seal_of({"a": first}) == seal_of({"a": second})) == is_equal
 
 
+@pytest.mark.slow
 def test_a_build_sets_aside_the_reports_that_it_makes_untrue_and_no_others(workspace):
     use_model(workspace, "Relu")
     keys = {"verify": False, "gates": {"min_sqnr_db": 10}}
@@ -179,6 +182,7 @@ def test_in_every_order_what_is_outdated_is_replaced_or_named(change, workspace)
             assert all(("ort/" if name == "ort" else name) in said for name in outdated)
 
 
+@pytest.mark.slow
 def test_a_trace_and_a_reproducer_last_as_long_as_their_reports(workspace):
     use_model(workspace, "Relu")
     trace, reproducer = workspace.out / "ort.trace.json", workspace.out / "ort.reproducer"
@@ -194,6 +198,7 @@ def test_a_trace_and_a_reproducer_last_as_long_as_their_reports(workspace):
     assert not trace.exists()
 
 
+@pytest.mark.slow
 def test_edits_to_a_tuned_config_and_to_a_page_outlast_the_next_run(workspace):
     use_model(workspace, "Relu")
     config = workspace.config(quantization={"precision": "w8a8"}, gates={"min_sqnr_db": 10})

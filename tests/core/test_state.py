@@ -68,6 +68,7 @@ def rnn(tmp_path, monkeypatch):
     return Recurrent(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["ort", "qnn", "snpe", "ascend"])
 def test_scores_come_from_the_closed_loop(backend, rnn, request):
     if backend in {"qnn", "snpe"}:
@@ -85,6 +86,7 @@ def test_scores_come_from_the_closed_loop(backend, rnn, request):
     assert row.metrics["sqnr_db"] > 20
 
 
+@pytest.mark.slow
 def test_sequences_in_memory_are_run_like_those_in_files(rnn):
     sequences = [{"x": sequence} for sequence in rnn.sequences]
     (row,) = npucore.compare(rnn.config(evaluation=sequences), "out").results
@@ -94,6 +96,7 @@ def test_sequences_in_memory_are_run_like_those_in_files(rnn):
     np.testing.assert_array_equal(in_memory.arrays["y"], in_files.arrays["y"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", [{}, {"writer": "w8a16"}])
 def test_both_ends_of_the_state_share_an_encoding(overrides, rnn):
     npucore.build(rnn.config(quantization={"overrides": overrides}), "out")
@@ -124,6 +127,7 @@ def test_an_opened_bundle_steps_and_resets(rnn):
     assert npucore.bench("out/ort", "val", runs=2, warmup=0).latency.runs == 2
 
 
+@pytest.mark.slow
 def test_auto_and_diagnose_follow_the_closed_loop(rnn):
     config = rnn.config(precision="auto", gates={"min_sqnr_db": 45})
     (row,) = npucore.compare(config, "out").results
@@ -135,6 +139,7 @@ def test_auto_and_diagnose_follow_the_closed_loop(rnn):
     assert diagnosed.culprits
 
 
+@pytest.mark.slow
 def test_a_layers_noise_is_not_counted_once_for_each_tensor_of_the_state(rnn):
     layers = range(16)
     inputs, outputs = (", ".join(f"float[1,8] {side}{n}" for n in layers) for side in ("h", "next"))
@@ -234,6 +239,7 @@ def test_a_cache_that_grows_is_not_tied_unasked(rnn):
     assert "must mask" in " ".join(npucore.check(config).notes)
 
 
+@pytest.mark.slow
 def test_an_application_is_recorded_in_sequences_and_scored_by_its_text(rnn):
     text = RNN.replace("float[1,8] h)", "float[1,8] h, float[1,4] offset)")
     text = text.replace("y = MatMul (next, v)", "z = MatMul (next, v) y = Add (z, offset)")
@@ -361,6 +367,7 @@ def test_a_sound_that_comes_out_has_no_classes(width, hop, task, rnn):
     assert (row.outputs["y"].task, "top1_agreement" in row.metrics) == (task, False)
 
 
+@pytest.mark.slow
 def test_a_fresh_process_reads_its_first_sound_after_the_simulator_has_loaded(rnn, qualcomm):
     """Qualcomm's library exports a libffi, which broke a cffi that was loaded after it."""
     soundfile.write("a.wav", np.linspace(-0.5, 0.5, 48), 8000)

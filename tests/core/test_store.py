@@ -53,6 +53,7 @@ def test_a_stored_graph_is_ordinary_onnx_and_an_edit_adds_no_weights(
     assert weights_in(cache_folder) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accident", ["changed", "deleted", "moved"])
 def test_a_build_is_right_whatever_became_of_the_store(
     accident, config, workspace, cache_folder, monkeypatch
@@ -72,6 +73,7 @@ def test_a_build_is_right_whatever_became_of_the_store(
     assert (workspace.path / "again/ort/model.onnx").read_bytes() == expected
 
 
+@pytest.mark.slow
 def test_clearing_the_cache_empties_the_store_of_our_own_files(config, workspace, cache_folder):
     npucore.build(config, workspace.out)
     assert npucore.cache().bytes_by_kind["weights"] > FLOAT_BYTES

@@ -103,6 +103,7 @@ def test_the_sources_own_error_is_passed_on(bundle):
             next(results)
 
 
+@pytest.mark.slow
 def test_bench_times_every_step_of_a_host(bundle, workspace):
     Image.fromarray(noise(600, 600)).save(workspace.path / "a.png")
     done = workspace.cli("bench", bundle, "--input", "a.png", "--runs", 7, "--json")

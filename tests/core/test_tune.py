@@ -23,6 +23,7 @@ def faulty(workspace):
     return workspace.use(model)
 
 
+@pytest.mark.slow
 def test_a_free_remedy_comes_before_more_bits_and_the_file_runs_anywhere(workspace, tmp_path):
     (row,) = tuned(workspace.use(planted(0, "outlier")[0]), 28).results
     assert not row.trials[0].passed
@@ -33,6 +34,7 @@ def test_a_free_remedy_comes_before_more_bits_and_the_file_runs_anywhere(workspa
     assert npucore.compare(moved, tmp_path / "again").exit_code == 0
 
 
+@pytest.mark.slow
 def test_only_the_layers_at_fault_get_more_bits_and_a_stopped_search_resumes(faulty, monkeypatch):
     stopped = tuned(faulty, 28, budget=0)
     assert stopped.exit_code == 1
@@ -71,6 +73,7 @@ def test_an_unreachable_gate_exits_1_with_the_best_recipe(faulty):
     assert "precision: fp16" in (faulty.out / "tuned.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_a_pipelines_files_and_task_gates_carry_over(workspace, tmp_path):
     keys = PIPELINE | write_squares(workspace.use(square_detector()).path)
     config = workspace.config(**keys, gates={"max_drop": {"map": 1}})
@@ -78,6 +81,7 @@ def test_a_pipelines_files_and_task_gates_carry_over(workspace, tmp_path):
     assert npucore.compare(workspace.out / "tuned.yaml", tmp_path / "again").exit_code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_the_file_of_an_extensions_step_is_still_found_from_the_tuned_config(workspace, tmp_path):
     keys = PIPELINE | write_squares(workspace.use(square_detector()).path)

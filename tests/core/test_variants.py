@@ -48,6 +48,7 @@ def constants_of(path):
     return {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
 
 
+@pytest.mark.slow
 def test_variants_have_the_same_weights_and_encodings_and_store_them_once(tmp_path, monkeypatch):
     rounded, round_adaptively = [], refinement.round_adaptively
     monkeypatch.setattr(
@@ -87,6 +88,7 @@ def test_variants_have_the_same_weights_and_encodings_and_store_them_once(tmp_pa
             model.run({"x": line_of(16)[:, :, :7]})  # Only an axis that varies is padded.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "rows", "least_db"), [("w8a16", 3, 30), ("fp32", 4, 100)])
 def test_prefill_and_decode_keep_one_state(tmp_path, precision, rows, least_db):
     folder = built(attention_config(tmp_path, precision=precision, rows=rows), tmp_path / "out")
@@ -102,6 +104,7 @@ def test_prefill_and_decode_keep_one_state(tmp_path, precision, rows, least_db):
     assert list(manifest.state_encodings) == (["past"] if precision == "w8a16" else [])
 
 
+@pytest.mark.slow
 def test_every_command_tells_the_variants_apart(tmp_path, capsys):
     config, out = line_config(tmp_path), tmp_path / "out"
     report = npucore.compare(config, out)
@@ -198,6 +201,7 @@ def test_a_spelled_out_norm_has_the_same_gain_at_every_width(scaling, tmp_path):
     assert read_bundle(folder).manifest.warnings == ()
 
 
+@pytest.mark.slow
 def test_a_row_is_doubtful_if_a_variant_took_no_sample(tmp_path):
     config = line_config(
         tmp_path, precision="fp32", evaluation=[{"x": line_of(16, seed)} for seed in range(2)]
@@ -207,6 +211,7 @@ def test_a_row_is_doubtful_if_a_variant_took_no_sample(tmp_path):
     assert row.fitness.reason.startswith("No sample has the shapes of middle, wide,")
 
 
+@pytest.mark.slow
 def test_graphs_that_differ_share_what_they_can_and_say_the_rest(tmp_path):
     """The Tile is gone from the narrow variant, and the table is cut to each width."""
     gains = np.float32(10) ** np.linspace(-1, 1, 16, dtype=np.float32)
@@ -235,6 +240,7 @@ def test_graphs_that_differ_share_what_they_can_and_say_the_rest(tmp_path):
                 assert sqnr(expected[0], actual[name]) > 20
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_a_node_that_only_a_smaller_variant_has_can_fail_the_row(tmp_path):
     model = parse(

@@ -33,6 +33,7 @@ def kept_in(bundle):
     return json.loads((bundle / "manifest.json").read_bytes())["assessment"]
 
 
+@pytest.mark.slow
 def test_an_unfit_row_exits_with_1_everywhere_and_is_exported_only_by_force(fragile):
     config = fragile.config(quantization=COARSE)
     built = fragile.cli("build", config, "--out", "built")
@@ -54,6 +55,7 @@ def test_an_unfit_row_exits_with_1_everywhere_and_is_exported_only_by_force(frag
     assert row.fitness.reason in (fragile.path / "app/README.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_without_a_named_precision_the_bundle_is_fit(fragile):
     result = npucore.build(fragile.config(quantization={"algorithms": []}), fragile.out)
     (row,) = result.results
@@ -62,6 +64,7 @@ def test_without_a_named_precision_the_bundle_is_fit(fragile):
     assert npucore.export(fragile.out / "ort", fragile.path / "app").fitness == row.fitness
 
 
+@pytest.mark.slow
 def test_loud_samples_that_the_search_never_saw_still_decide(workspace):
     workspace.use(parse("(float[1,16] x) => (float[1,16] y) { y = MatMul (x, w) }", w=(16, 16)))
     samples = samples_for(workspace.model, 200, seed=1)
@@ -78,6 +81,7 @@ def test_loud_samples_that_the_search_never_saw_still_decide(workspace):
     assert "as a bundle" in built.auto.tried["w8a8"]
 
 
+@pytest.mark.slow
 def test_auto_and_diagnose_cut_through_a_node_with_several_outputs(workspace):
     text = """(float[1,8] x) => (float[1,8] y) {
         a = Gemm (x, w) left, right = Split <axis = 1, num_outputs = 2> (a)
@@ -115,6 +119,7 @@ def test_one_sample_is_doubtful_and_export_repeats_the_doubt(workspace):
     assert row.fitness.reason in " ".join(printed.split())
 
 
+@pytest.mark.slow
 def test_a_build_without_its_evaluation_data_is_still_scored(fragile):
     config = fragile.config(evaluation="elsewhere.npz", quantization=COARSE)
     assert npucore.build(config, fragile.out).exit_code == 1
@@ -129,6 +134,7 @@ def test_a_bundle_without_any_samples_says_that_it_was_not_scored(workspace):
     assert (row.fitness.verdict, row.samples) == ("doubtful", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_the_emulator_scores_all_samples_and_the_simulator_a_few(workspace):
     rows = [
@@ -143,6 +149,7 @@ def test_the_emulator_scores_all_samples_and_the_simulator_a_few(workspace):
     assert plain.shared.metrics == named.metrics
 
 
+@pytest.mark.slow
 def test_a_gate_on_one_output_leaves_the_others_to_our_limits(workspace):
     text = """(float[1,16] x) => (float[1,16] loud, float[1,16] quiet) {
         loud = MatMul (x, w) quiet = MatMul (x, v) }"""
@@ -163,6 +170,7 @@ def test_a_gate_on_one_output_leaves_the_others_to_our_limits(workspace):
         gated(loud="high")
 
 
+@pytest.mark.slow
 def test_rows_that_share_a_verdict_hear_it_once_and_remarks_wait_for_verbose(workspace):
     config = workspace.config("ort", "ascend")
     short = workspace.cli("compare", config, "--out", "out").stdout

@@ -30,6 +30,7 @@ def built(workspace, bug, op="Sin", quantization=W8A8, **keys):
     return npucore.build(workspace.config(row, quantization=quantization), workspace.out).results[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bug", "op", "node", "remedy"),
     [
@@ -50,6 +51,7 @@ def test_a_faulty_node_is_found_and_given_a_form_that_works(bug, op, node, remed
     assert sqnr(curves.expected()["y"], actual.arrays["y"]) > 25
 
 
+@pytest.mark.slow
 def test_a_crash_of_the_checker_is_traced_and_rewritten_for_check_too(curves):
     row = {"backend": "buggy", "options": {"bug": "crashes in check", "op": "Softplus"}}
     (checked,) = npucore.check(curves.config(row)).results
@@ -58,6 +60,7 @@ def test_a_crash_of_the_checker_is_traced_and_rewritten_for_check_too(curves):
     assert npucore.build(curves.config(row), curves.out).results[0].fitness.verdict == "fit"
 
 
+@pytest.mark.slow
 def test_two_faults_are_repaired_one_after_the_other(workspace):
     text = """(float[1,16] x) => (float[1,8] y) {
         a = Gemm (x, w) [wide] b = Sin (a) c = Gemm (b, v) [narrow] y = Sin (c) }"""
@@ -66,6 +69,7 @@ def test_two_faults_are_repaired_one_after_the_other(workspace):
     assert row.simulator.metrics["sqnr_db"] > 25
 
 
+@pytest.mark.slow
 def test_without_a_form_that_works_the_row_fails_with_advice_that_does(curves):
     row = built(curves, "always", quantization={"precision": "fp32"})
     assert (row.status, row.stage, row.bundle) == ("failed", "verify", None)
@@ -76,22 +80,26 @@ def test_without_a_form_that_works_the_row_fails_with_advice_that_does(curves):
     assert (advised.cached, advised.fitness.verdict) == (True, "fit")
 
 
+@pytest.mark.slow
 def test_a_repair_leaves_a_precision_that_names_the_node_alone(curves):
     row = built(curves, "in 8 bits", quantization=W8A8 | {"overrides": {"wave": "w8a8"}})
     assert (row.status, row.stage) == ("failed", "verify")
 
 
+@pytest.mark.slow
 def test_the_vendors_code_also_checks_a_row_that_executes_on_the_emulator(curves):
     row = built(curves, "fused", execute_on="emulator")
     assert (row.executed_on, row.verified_on) == ("emulator", "vendor_simulator")
     assert len(row.repairs) == 1
 
 
+@pytest.mark.slow
 def test_an_output_far_from_the_simulation_fails_although_no_form_is_at_fault(curves):
     row = built(curves, "noisy", quantization={"precision": "fp32"})
     assert (row.status, row.stage, row.verified_on) == ("failed", "verify", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("position", [0, 23, 47])
 def test_the_one_sample_that_shows_a_fault_is_found_anywhere(position, workspace):
     text = """(float[1,16] x) => (float[1,16] y) { a = MatMul (x, w) [soft] y = Softplus (a) }"""

@@ -66,6 +66,7 @@ def test_the_steps_of_a_sequence_decode_to_one_text(config, tmp_path):
     assert npucore.run(tmp_path / "out/ort", tmp_path / "clips/0").arrays["text"].item() == expected
 
 
+@pytest.mark.slow
 def test_state_inside_one_part_of_a_split_stays_in_integers(config, tmp_path, qualcomm):
     row = {"backend": "qnn", "boundaries": ["mix"], "quantization": {"precision": "w8a16"}}
     assert npucore.build(config | {"backends": [row]}, tmp_path / "out").exit_code == 0

@@ -9,6 +9,7 @@ import npucore
 pytestmark = pytest.mark.windows
 
 
+@pytest.mark.slow
 def test_the_files_for_a_vendors_tools_have_no_carriage_returns(workspace):
     (workspace.path / "images").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), "u1")):

@@ -16,6 +16,7 @@ def statuses(fault, checks):
     return result, {(outcome.check, outcome.status) for outcome in result.results}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 @pytest.mark.parametrize(
     ("fault", "check"),
@@ -41,6 +42,7 @@ def test_each_fault_fails_its_own_check(fault, check):
     assert result.exit_code == 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_the_five_outcomes_stay_distinct():
     result, _ = statuses("bad_sigmoid", ["accuracy", "truthful_check"])
@@ -54,6 +56,7 @@ def test_the_five_outcomes_stay_distinct():
     assert npucore.plugin_test("unimportable").results[0].check == "loads"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 def test_a_check_that_ran_no_case_fails():
     result, found = statuses("refuses_all", ["accuracy", "sample_order"])
@@ -61,6 +64,7 @@ def test_a_check_that_ran_no_case_fails():
     assert result.exit_code == 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("faulty_plugins")
 @pytest.mark.parametrize(("fault", "status"), [("none", "pass"), ("constant", "fail")])
 def test_onnx_cases_test_a_backend_that_has_only_integers(fault, status, tmp_path, monkeypatch):
@@ -82,6 +86,7 @@ def test_a_fault_shows_with_state_and_variants(fault, check):
     assert statuses(fault, [check])[1] == {(check, "fail")}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("qualcomm")
 @pytest.mark.parametrize("backend", ["ort", "qnn", "snpe", "ascend"])
 def test_the_built_in_backends_conform(backend):

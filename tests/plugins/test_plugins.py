@@ -59,6 +59,7 @@ def test_an_extension_replaces_a_stage_only_when_named(extensions, executed_on, 
     assert report.results[0].executed_on == executed_on
 
 
+@pytest.mark.slow
 def test_an_extension_adds_a_pass_and_a_metric_and_its_bundle_does_not_need_it(workspace):
     (plain,) = npucore.compare(workspace.config(), workspace.out).results
     (row,) = npucore.compare(workspace.config(extensions="tools"), workspace.out).results

@@ -107,6 +107,7 @@ def test_a_stored_bundle_is_exported_over_its_stored_export(name, tmp_path):
         assert within(before[key], after[key]) == before[key]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["state", "variants", "language"])
 def test_a_stored_config_builds_the_same_interface(name, tmp_path):
     folder = shutil.copytree(SECOND / name, tmp_path / name)
@@ -156,6 +157,7 @@ def test_a_stored_document_opens_whole(path):
     assert within(stored, json.loads(document.to_json())) == stored
 
 
+@pytest.mark.slow
 def test_a_stored_report_is_a_baseline_and_its_folder_is_rebuilt_in_place(release):
     small = release / "small"
     stored = npucore.Report.read(small / "shipping/report.json")
@@ -180,6 +182,7 @@ def test_a_tuned_config_still_passes_its_gates(release):
     assert [gate.passed for gate in row.gates] == [True]
 
 
+@pytest.mark.slow
 def test_the_other_stored_configs_still_work(release):
     small = release / "small"
     assert npucore.build(small / "pipeline.yaml", release / "pipeline").exit_code == 0
@@ -211,6 +214,7 @@ def test_a_scaffolded_plugin_still_conforms(scaffolded_plugin):
     assert {outcome.status for outcome in results} == {"pass"}
 
 
+@pytest.mark.slow
 def test_a_scaffolded_plugin_takes_variants_without_knowing_of_them(scaffolded_plugin, tmp_path):
     (row,) = npucore.compare(line_config(tmp_path, scaffolded_plugin), tmp_path / "out").results
     assert row.error is None
