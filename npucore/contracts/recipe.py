@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
 
-ALGORITHMS = ("rotation", "cle", "adaptive_rounding", "bias_correction")
+ALGORITHMS = ("rotation", "output_fit", "cle", "adaptive_rounding", "bias_correction")
 """The algorithms in the order in which they run, however a recipe lists them."""
+COSTLY_ALGORITHMS = ("output_fit",)
+"""Those that a recipe has only if it names them, or if a search adds them."""
 
 
 class Recipe(Settings):
@@ -26,7 +28,7 @@ class Recipe(Settings):
     quantizer: Literal["npucore", "vendor"] = "npucore"
     method: str = "mse"
     per_channel: bool | None = None
-    algorithms: tuple[str, ...] = ALGORITHMS
+    algorithms: tuple[str, ...] = tuple(a for a in ALGORITHMS if a not in COSTLY_ALGORITHMS)
     overrides: dict[str, Precision] = {}
 
     block_size: Literal[16, 32, 64, 128, 256] | None = None

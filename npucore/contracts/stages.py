@@ -22,7 +22,7 @@ from npucore.contracts.artifacts import (
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.plan import LayerMoments, TensorStatistics
 from npucore.contracts.shipping import Exported
-from npucore.contracts.tensors import Sample, TensorSpec
+from npucore.contracts.tensors import Array, Sample, TensorSpec
 
 
 class Converter(Protocol):
@@ -64,6 +64,13 @@ class Calibration(Protocol):
 
         They are cached and shared in the same way. Their pass gives the statistics too, so ask for
         the moments first.
+        """
+
+    def sensitivities(self, model: Model) -> Mapping[str, Array]:
+        """Return for each float activation how much its errors matter, as [2, channels, count].
+
+        The first half has some values of each channel. The second has the power at the outputs of
+        a unit error in each. They take a backward pass over 16 samples, which is cached too.
         """
 
 

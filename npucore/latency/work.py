@@ -72,6 +72,12 @@ def work_of(layer: Layer, precision: Precision) -> Counter[str]:
     return work
 
 
+def conversion_work(shape: Shape) -> dict[str, int]:
+    """Return the work of taking a tensor from one precision to another."""
+    moved = 2 * math.prod(shape)
+    return {"layers": 1, "serial_layers": 1, "vector_bytes": moved, "other_bytes": moved}
+
+
 def _products(layer: Layer, precision: Precision) -> dict[str, int]:
     result = layer.outputs[0]
     weight_bytes = math.prod(layer.weights) * precision.weight_bits // 8 if layer.weights else 0
@@ -145,8 +151,7 @@ class Network:
             work["serial_layers"] = work["layers"] if layer.name in serial else 0
             for shape, source in zip(layer.inputs, layer.sources, strict=True):
                 if source and self._needs_conversion(source, precision):
-                    moved = 2 * math.prod(shape)
-                    work.update(layers=1, serial_layers=1, vector_bytes=moved, other_bytes=moved)
+                    work.update(conversion_work(shape))
             yield layer, precision, work
 
     def workload(self) -> Workload:

@@ -15,7 +15,7 @@ from npucore.contracts.artifacts import Model
 from npucore.contracts.errors import InputError
 from npucore.contracts.plan import LayerMoments, TensorStatistics
 from npucore.contracts.records import updated
-from npucore.contracts.tensors import NamedSamples, Sample, TensorSpec
+from npucore.contracts.tensors import Array, NamedSamples, Sample, TensorSpec
 from npucore.data.source import spread
 from npucore.domains.dataset import Dataset, Tracker
 from npucore.domains.vision.pipeline import Pipeline
@@ -23,10 +23,13 @@ from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
 from npucore.host.cache import Cache
 from npucore.host.keys import key_of
 from npucore.host.progress import Progress
+from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.project.inferences import inferences_of
 
 _Observed = tuple[dict[str, TensorStatistics], list[int]]
 _EXTREMES = "extremes.json"
+_WEIGHED = "channels.npz"
+_PROBES = 16
 _MOST_STEPS = 4096
 _LEAST_INFERENCES = 32  # A variant with fewer of its own gets the rest from the others' samples.
 
@@ -83,14 +86,16 @@ class CachedCalibration:
         if self._place not in self._extremes:  # A quantizer's pass serves, even on a rotated graph.
             on_host = preparer.pipeline.fusing(())
             self.feeding(on_host, preparer.network_inputs).statistics(model)
-        positions = self._extremes[self._place][:count]
-        if not (
-            preparer.variants or preparer.state or preparer.pipeline.tiling
-        ):  # No other need be read.
+        return self.samples_at(self._extremes[self._place][:count])
+
+    def samples_at(self, positions: Sequence[int]) -> list[Sample]:
+        """Return the inputs of the inferences at these positions, of those that there are."""
+        preparer = self.dataset.preparer
+        if not (preparer.variants or preparer.state or preparer.pipeline.tiling):
             return list(replace(self, dataset=self.dataset.pick(positions)).samples())
         wanted = islice(enumerate(self.samples()), max(positions) + 1)
         found = {at: sample for at, sample in wanted if at in positions}
-        return [found[at] for at in positions]
+        return [found[at] for at in positions if at in found]
 
     @property
     def _place(self) -> tuple[str, ...]:
@@ -101,6 +106,11 @@ class CachedCalibration:
         from npucore.quant.statistics.moments import StoredMoments
 
         return StoredMoments(self._cached_pass(model, with_moments=True))
+
+    def sensitivities(self, model: Model) -> Mapping[str, Array]:
+        """Return how much an error in each channel of each tensor matters to the outputs."""
+        step = self.cache.step("sensitivities", _sensitivities, self, updated(model, imported=None))
+        return read_arrays(step.entry.path / _WEIGHED)
 
     @property
     def digest(self) -> str:
@@ -121,7 +131,7 @@ class CachedCalibration:
         from npucore.quant.statistics.calibrating import calibrate
 
         samples = self._varying(self._named(partial(self.progress.track, "Calibrating")))
-        return calibrate(model, samples, self._count, moments_folder)
+        return calibrate(model, samples, self.count, moments_folder)
 
     @cached_property
     def own_inferences(self) -> int:
@@ -150,7 +160,8 @@ class CachedCalibration:
         return shares
 
     @property
-    def _count(self) -> int:
+    def count(self) -> int:
+        """Return about how many inferences calibrate."""
         return sum(count for _, count in self._shares)
 
     def _named(self, track: Tracker | None = None) -> NamedSamples:
@@ -179,13 +190,23 @@ class CachedCalibration:
             first = first or sample
             varies = varies or any(not np.array_equal(first[n], sample[n]) for n in first)
             yield where, sample
-        if self._count == 1 and not varies:
+        if self.count == 1 and not varies:
             varies = any(array.size and array.min() != array.max() for array in first.values())
         if not varies:
             raise InputError(
                 f"{self.dataset.title}: the samples never vary, so they give no real ranges. "
                 "Calibrate on real inputs."
             )
+
+
+def _sensitivities(folder: Path, calibration: CachedCalibration, model: Model) -> None:
+    from npucore.graph.files import load_model
+    from npucore.quant.sensitivity.channels import weigh_channels
+
+    samples = calibration.samples_at(spread(calibration.count, _PROBES))
+    statistics = calibration.statistics(model)
+    weighed = weigh_channels(load_model(model), samples, statistics, calibration.count)
+    write_arrays(folder / _WEIGHED, weighed)
 
 
 def _moments(folder: Path, calibration: CachedCalibration, model: Model) -> None:

@@ -13,6 +13,7 @@ from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor
 from npucore.quant.layers import Layer
 from npucore.quant.operands import scale_axis
+from npucore.quant.sensitivity.channels import Sensitivity
 from npucore.quant.statistics.tensors import bins_of
 
 
@@ -31,6 +32,8 @@ class QuantizerContext:
     """The float tensors that hold only whole numbers."""
     block_sizes: dict[str, int] = field(default_factory=dict)
     """The block size that each layer has for as long as it stays at w4a16."""
+    sensitivities: dict[str, Sensitivity] = field(default_factory=dict)
+    """How much each tensor's errors matter, if that has been measured."""
     _input_scales: dict[str, Array] = field(default_factory=dict)
 
     def integer_precision(self, node: ir.Node | None) -> Precision | None:
@@ -52,6 +55,11 @@ class QuantizerContext:
         """Return True if the node's weights get a scale for each output channel."""
         return scale_axis(node, self.recipe, self.rules) is not None
 
+    @property
+    def convs_are_per_channel(self) -> bool:
+        """Return True if a new convolution would get a scale for each output channel."""
+        return self.recipe.per_channel is not False and "Conv" in self.rules.per_channel_ops
+
     def moments(self, layer: Layer) -> LayerMoments:
         """Return the layer's input moments, as they are after the rewrites so far."""
         seen = self.observed[layer.name]
@@ -65,18 +73,38 @@ class QuantizerContext:
         covariance = seen.covariance * padded[..., None] * padded[..., None, :]
         return replace(seen, mean=seen.mean * scales, covariance=covariance)
 
-    def note_scaled_input(self, layer: Layer, scales: Array) -> None:
-        """Record that each input channel of the layer was multiplied by its scale."""
+    def weigh(self, tables: Mapping[str, Array]) -> None:
+        """Take in the sensitivities. From now on, a histogram counts values by what they matter."""
+        for name in tables.keys() & self.statistics.keys():
+            known, seen = Sensitivity(*tables[name]), self.statistics[name]
+            if len(known.values) == len(seen.channel_low) and known.gains.any():
+                self.sensitivities[name] = known
+                self.statistics[name] = replace(seen, counts=known.counts)
+
+    def narrow(self, tensor: ir.Value, least: float) -> None:
+        """Record that no reader tells the tensor's values below `least` apart."""
+        name, seen = str(tensor.name), self.statistics[str(tensor.name)]
+        lows, highs = seen.channel_low.clip(least), seen.channel_high.clip(least)
+        self.statistics[name] = replace(seen, channel_low=lows, channel_high=highs)
+        if known := self.sensitivities.get(name):
+            self.sensitivities[name] = replace(known, values=known.values.clip(least))
+
+    def divide_inputs(self, layer: Layer, scales: Array) -> None:
+        """Make the layer's weights undo a scale on each of its input channels."""
+        columns = scales.repeat(layer.taps).reshape(layer.groups, 1, -1)
+        self.editor.set_constant(layer.node, 1, layer.as_weight(layer.matrices / columns))
         self._input_scales[layer.name] = self._input_scales.get(layer.name, 1) * scales
 
     def note_scaled(self, tensor: ir.Value, scales: Array) -> None:
         """Update a tensor's statistics after each channel was multiplied by its scale."""
         seen = self.statistics[str(tensor.name)]
+        if known := self.sensitivities.get(str(tensor.name)):
+            known = self.sensitivities[str(tensor.name)] = known.scaled(scales)
         self.statistics[str(tensor.name)] = replace(
             seen,
             channel_low=(seen.channel_low * scales).astype(np.float32),
             channel_high=(seen.channel_high * scales).astype(np.float32),
-            counts=_scaled_counts(seen, scales),
+            counts=known.counts if known else _scaled_counts(seen, scales),
         )
 
 

@@ -1,5 +1,6 @@
 """Treat Conv, ConvTranspose, Gemm and MatMul alike, as a matrix times a patch."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -112,6 +113,22 @@ class Layer:
         values *= is_inside
         return values.reshape(self.groups, -1, len(chosen))
 
+    def spread_back(self, gradient: Array) -> Array:
+        """Return the gradient of a convolution's input, given that of its output."""
+        batch, (groups, outputs, _) = len(gradient), self.matrices.shape
+        weights = self.matrices.reshape(groups, outputs, -1, self.taps).swapaxes(1, 2)
+        result = np.zeros(static_shape(self.source) or (), np.float32)
+        for tap, rows in enumerate(itertools.product(*self._sources)):
+            reached = [np.flatnonzero(row >= 0) for row in rows]
+            if not all(places.size for places in reached):
+                continue
+            window = gradient[:, :, *map(_as_slice, reached)]
+            flat, own = window.reshape(batch, groups, outputs, -1), weights[..., tap]
+            spread = own * flat if outputs == 1 else np.ascontiguousarray(own) @ flat
+            sources = (_as_slice(row[at]) for row, at in zip(rows, reached, strict=True))
+            result[:, :, *sources] += spread.reshape(batch, -1, *window.shape[2:])
+        return result
+
     @property
     def _has_outputs_first(self) -> bool:
         return self.node.op_type == "Conv" or bool(self.node.attributes.get_int("transB", 0))
@@ -143,6 +160,11 @@ class Layer:
                 index[rest != 0] = -1
             tables.append(np.where((index >= 0) & (index < length), index, -1))
         return tables
+
+
+def _as_slice(evenly_spaced: Array) -> slice:
+    first, last = evenly_spaced[0], evenly_spaced[-1]
+    return slice(first, last + 1, evenly_spaced[1] - first if last > first else 1)
 
 
 def dense_layer(node: ir.Node) -> Layer | None:

@@ -7,6 +7,7 @@ from npucore.contracts.artifacts import Model
 from npucore.contracts.plan import LayerMoments, TensorStatistics
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.stages import Calibration
+from npucore.contracts.tensors import Array
 from npucore.quant.adapting.adaptation import History
 
 
@@ -29,6 +30,11 @@ class Prepared:
         for copy, source in self.copies.items():
             seen |= {copy: seen[source]} if source in seen else {}
         return seen
+
+    def sensitivities(self, calibration: Calibration) -> Mapping[str, Array]:
+        """Return how much the errors in the model's tensors matter."""
+        known = dict(calibration.sensitivities(self.measured or self.model))
+        return known | {copy: known[name] for copy, name in self.copies.items() if name in known}
 
     def moments(self, calibration: Calibration) -> Mapping[str, LayerMoments]:
         """Return the moments of the inputs of the model's layers."""

@@ -10,7 +10,7 @@ from npucore.contracts.errors import listed
 from npucore.contracts.plan import LayerMoments, TensorStatistics
 from npucore.contracts.records import updated
 from npucore.contracts.stages import Calibration
-from npucore.contracts.tensors import Sample
+from npucore.contracts.tensors import Array, Sample
 from npucore.graph.files import load_model
 from npucore.quant.engine import Engine
 from npucore.quant.layers import Layer
@@ -95,6 +95,12 @@ class _Observations:
     def statistics(self) -> Mapping[str, TensorStatistics]:
         return merged_statistics([own.statistics(data) for own, data, _ in self._variants])
 
+    @cached_property
+    def sensitivities(self) -> Mapping[str, Array]:
+        """The first variant's serve all, so that all get the same scales."""
+        own, data, _ = self._variants[0]
+        return own.sensitivities(data)
+
     def moments(self, model: Model) -> Mapping[str, LayerMoments]:
         sources = {
             name: [
@@ -129,6 +135,9 @@ class _MergedCalibration:
 
     def moments(self, model: Model) -> Mapping[str, LayerMoments]:
         return self.seen.moments(model)
+
+    def sensitivities(self, model: Model) -> Mapping[str, Array]:
+        return self.seen.sensitivities
 
 
 def _weight_shapes(model: Model) -> dict[str, tuple[int, ...]]:

@@ -21,9 +21,9 @@ from npucore.quant.aimet_reader import read_aimet
 from npucore.quant.algorithms.adaptive_rounding import plan_turns
 from npucore.quant.algorithms.unseen_data import input_gains
 from npucore.quant.blocks import grid
-from npucore.quant.blocks.gradients import gradients
 from npucore.quant.blocks.rounding import round_in_blocks
 from npucore.quant.engine import Engine
+from npucore.quant.sensitivity.gradients import gradients
 from npucore.sdk import Recipe, TargetRules, load_model
 from support.decoders import decoder
 from support.models import parse, rows_of, run_onnx, samples_for, sqnr

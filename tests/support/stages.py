@@ -8,8 +8,10 @@ import onnx
 
 from npucore.contracts.plan import BIN_CENTRES, TensorStatistics
 from npucore.graph.edits import Edits
+from npucore.graph.files import load_model
 from npucore.graph.normalise import normalise
 from npucore.quant.engine import Engine
+from npucore.quant.sensitivity.channels import weigh_channels
 from npucore.quant.statistics.calibrating import calibrate
 from npucore.quant.statistics.moments import StoredMoments
 from npucore.quant.statistics.tensors import bins_of
@@ -38,6 +40,10 @@ class _Calibration:
 
     def samples(self):
         return (sample for _, sample in self._named)
+
+    def sensitivities(self, model):
+        samples, statistics = [*self.samples()][:16], self.statistics(model)
+        return weigh_channels(load_model(model), samples, statistics, len(self._named))
 
     def moments(self, model):
         folder = Path(tempfile.mkdtemp(dir=self._scratch))

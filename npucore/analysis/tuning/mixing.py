@@ -13,6 +13,7 @@ from npucore.results.tuning import Trial, TrialKind
 _AIMED_TRIALS = 2
 _AIM_ABOVE_DB = 1.0
 _SURELY_SHORT_DB = 3.0
+_RUNG_DB = 3.0
 
 
 class Mixer:
@@ -39,6 +40,8 @@ class Mixer:
     def mixes(self) -> list[Trial]:
         """Return the smallest mix that passes, or nothing if none can."""
         effort, wanted = self._runner.effort, self._runner.wanted_sqnr_db
+        if self._runner.is_judged_by_task(self._base):
+            return self._climbed()
         bounds = (0, self._last) if wanted is None else self._aimed(wanted)
         if bounds is None or not self._last:
             return []
@@ -53,6 +56,15 @@ class Mixer:
         # Without a margin, the backend may need a larger mix than our simulation does.
         larger = passing if effort.margin_db else min(math.ceil(1.5 * passing), self._last)
         return [self._mix(count) for count in sorted({passing, larger})]
+
+    def _climbed(self) -> list[Trial]:
+        """Halve the noise until a mix passes. Finer steps would fit the samples' own luck."""
+        count = 0
+        while count < self._last:
+            count = max(self._first_to_reach(self._predicted_db(count) + _RUNG_DB), count + 1)
+            if (trial := self._mix(count)).passed:
+                return [trial]
+        return []
 
     def _aimed(self, wanted_db: float) -> tuple[int, int] | None:
         """Try the mixes that are predicted to pass. Return a count that fails, and one to try."""

@@ -1,17 +1,24 @@
 """Say which nodes to give more bits first, and measure what they cost."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from npucore.analysis.diagnosis.attribution import NoiseContribution
 from npucore.analysis.diagnosis.culprits import user_node
+from npucore.analysis.tuning.subsets import best_subsets
+from npucore.contracts.latency import Predictor
 from npucore.contracts.plan import Plan
 from npucore.contracts.precision import Precision
 from npucore.contracts.records import Record
 from npucore.graph.editing import static_shape
 from npucore.graph.summary import count_macs
+from npucore.latency.layers import Layer, layers_of
+from npucore.latency.predict import UnpredictableError, costs_at
+from npucore.latency.work import Network, conversion_work
 from npucore.metrics.fidelity import sqnr_db
 from npucore.quant.operands import table_size
 
@@ -44,40 +51,75 @@ def bit_operations(graph: ir.Graph, plan: Plan) -> float:
     return total
 
 
+@dataclass(frozen=True)
+class Prices:
+    """What it costs to raise each node, and to convert between two that differ."""
+
+    nodes: Mapping[str, float]
+    conversions: Mapping[tuple[str, str], float]
+
+
+def prices_of(
+    graph: ir.Graph, base: Precision, finer: Precision, predictor: Predictor | None
+) -> Prices:
+    """Return prices in the target's predicted time, or else in bit operations."""
+    layers = layers_of(graph)
+    reads = [
+        (source, layer.name, shape)
+        for layer in layers
+        for shape, source in zip(layer.inputs, layer.sources, strict=True)
+        if source is not None
+    ]
+    with suppress(UnpredictableError):
+        if predictor is not None:
+            times = {p: _node_times(layers, p, predictor) for p in (base, finer)}
+            rates = costs_at(predictor, finer).ms_per_unit
+            return Prices(
+                {name: max(time - times[base][name], 0) for name, time in times[finer].items()},
+                {(a, b): _time(conversion_work(shape), rates) for a, b, shape in reads},
+            )
+    move = _BITS_OF_A_CONVERSION * _WEIGHT_BITS_PER_MOVE
+    return Prices(
+        {str(node.name): max(_cost(node, finer) - _cost(node, base), 0) for node in graph},
+        {(a, b): move * math.prod(shape) for a, b, shape in reads},
+    )
+
+
 def promotion_order(
     contributions: Sequence[NoiseContribution],
+    prices: Prices,
     base: Precision,
     finer: Precision,
     user_nodes: Collection[str],
 ) -> list[Promotion]:
-    """Return what to raise to `finer`, ordered by noise removed per cost added.
+    """Return what to raise to `finer`, so that each start of the list buys most for its price.
 
     The first promotion has no nodes, so that it stands for the recipe as it is.
     """
-    waiting = [c for c in contributions if c.noise > 0 and finer.is_finer_for(c.tensor.kind, base)]
-    added_cost = {
-        node: _cost(node, finer) - _cost(node, base) + 1
-        for contribution in waiting
-        for node in contribution.tensor.nodes_to_raise
-    }
-
-    def gain(contribution: NoiseContribution) -> float:
-        cost = sum(added_cost[node] for node in contribution.tensor.nodes_to_raise)
-        return contribution.noise / (cost + 1)
-
-    noise = sum(contribution.noise for contribution in contributions)
-    promotions = [Promotion(nodes=[], sqnr_db=sqnr_db(1, noise))]
-    while waiting:
-        best = max(waiting, key=gain)
-        waiting.remove(best)
-        noise = max(noise - best.noise, 0)
-        new_nodes = [node for node in best.tensor.nodes_to_raise if added_cost[node]]
-        names = [user_node(node.name, user_nodes) for node in new_nodes]
-        names = [name for name in names if name in user_nodes] if names else promotions.pop().nodes
-        promotions.append(Promotion(nodes=names, sqnr_db=sqnr_db(1, noise)))
-        # A node that has been raised is free for the other tensors that it touches.
-        added_cost |= dict.fromkeys(new_nodes, 0)
+    useful = [c for c in contributions if c.noise > 0 and finer.is_finer_for(c.tensor.kind, base)]
+    rewards = [({str(node.name) for node in c.tensor.nodes_to_raise}, c.noise) for c in useful]
+    total = sum(contribution.noise for contribution in contributions)
+    promotions, known = [Promotion(nodes=[], sqnr_db=sqnr_db(1, total))], set[str]()
+    for raised in best_subsets(prices.nodes, prices.conversions, rewards):
+        left = total - sum(noise for nodes, noise in rewards if nodes <= raised)
+        names = (user_node(name, user_nodes) for name in prices.nodes if name in raised)
+        new = [name for name in dict.fromkeys(names) if name in user_nodes and name not in known]
+        if new:
+            promotions.append(Promotion(nodes=new, sqnr_db=sqnr_db(1, max(left, 0))))
+            known.update(new)
     return promotions
+
+
+def _node_times(
+    layers: Sequence[Layer], precision: Precision, predictor: Predictor
+) -> dict[str, float]:
+    rates = costs_at(predictor, precision).ms_per_unit
+    each = Network(layers, {}, precision).work_by_layer()
+    return {layer.name: _time(work, rates) for layer, _, work in each}
+
+
+def _time(work: Mapping[str, int], rates: Mapping[str, float]) -> float:
+    return sum(rates.get(kind, 0) * amount for kind, amount in work.items())
 
 
 def _output_size(node: ir.Node) -> int:

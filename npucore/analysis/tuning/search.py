@@ -84,6 +84,10 @@ class Search:
     def _free_remedies(self, start: Recipe) -> Iterator[Trial]:
         if not start.has_integers:
             return
+        is_default = start.algorithms == Recipe().algorithms and start.precision == Precision.W8A8
+        if is_default and not self._runner.effort.methods and not self._runner.fits_outputs_anyway:
+            recipe = start.model_copy(update={"algorithms": ALGORITHMS})
+            yield self._try(f"{start.precision} fitted to the outputs", "free", recipe)
         for method in self._runner.effort.methods:
             changes = {"method": method, "algorithms": ALGORITHMS, "per_channel": None}
             recipe = start.model_copy(update=changes)

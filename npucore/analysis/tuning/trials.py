@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from npucore.analysis.diagnosis.noise_analysis import NoiseAnalysis, quantize_for_analysis
 from npucore.analysis.tuning.effort import TuningData
-from npucore.analysis.tuning.promotions import Promotion, bit_operations, promotion_order
+from npucore.analysis.tuning.promotions import Promotion, bit_operations, prices_of, promotion_order
 from npucore.building.assemble import whole_workload
 from npucore.building.builder import Builder
 from npucore.building.compile import estimate_latency
@@ -31,20 +31,21 @@ from npucore.data.source import spread
 from npucore.evaluation.assessing import Assessor
 from npucore.evaluation.evaluate import Evaluated
 from npucore.evaluation.scoring import Scores, score, without_void_drops
-from npucore.evaluation.verdict.findings import Evidence
+from npucore.evaluation.verdict.findings import Evidence, is_refuted, is_shown
 from npucore.evaluation.verdict.fitness import judge
 from npucore.evaluation.verdict.gates import LATENCY_GATE
 from npucore.graph.files import load_model
 from npucore.host.keys import key_of
 from npucore.latency.planned import as_quantized
-from npucore.metrics import GOOD_KL_DIVERGENCE, GOOD_SQNR_DB, KL_DIVERGENCE
+from npucore.metrics import AGREEMENT_SUBJECTS, GOOD_KL_DIVERGENCE, GOOD_SQNR_DB, KL_DIVERGENCE
 from npucore.metrics.fidelity import sqnr_db
 from npucore.project.inferences import some_inferences
 from npucore.project.project import Project
+from npucore.quant.algorithms.output_fit import has_gates
 from npucore.results.tuning import Trial, TrialKind
 from npucore.runtime.timing import sum_of_parts
 
-_SLACK_DB, _SLACK_OF_A_TASK_DB = 3.0, 10.0
+_SLACK_DB = 3.0
 
 _ResultT = TypeVar("_ResultT")
 _Working = AbstractContextManager[Path]
@@ -93,7 +94,7 @@ class TrialRunner:
         """Simulate `recipe`. After the deadline, raise unless it is cached or is the first."""
         simulated = self._simulate(title, recipe, self._data.search, may_skip=kind != "start")
         passed = self._passes(simulated.scores, self.effort.margin_db)
-        if not passed and kind in {"start", "uniform"} and self._may_pass_on_all(simulated.scores):
+        if not passed and self._may_pass_on_all(simulated.scores, kind):
             everything = list(range(len(self._data.reference.dataset)))
             simulated = self._simulate(title, recipe, everything)
             passed = self._passes(simulated.scores)
@@ -106,17 +107,29 @@ class TrialRunner:
             bit_operations=simulated.bit_operations,
         )
 
-    def _may_pass_on_all(self, scores: Scores) -> bool:
+    def _may_pass_on_all(self, scores: Scores, kind: TrialKind) -> bool:
         """Return False for a recipe that is too far off to be worth a run on all samples."""
         if self.effort.holds_out or not scores.samples:
             return False
-        # A task's own metric can pass far below the limit on SQNR, but only on many samples.
-        slack = _SLACK_OF_A_TASK_DB if scores.task_trials else _SLACK_DB
+        if self._task_can_decide(scores):
+            return not any(is_refuted(share, scores.task_trials) for share in _agreements(scores))
+        if kind == "mix":
+            return False
         if KL_DIVERGENCE in scores.metrics:
             limit = self._gates.max_kl_divergence or GOOD_KL_DIVERGENCE
             return sqnr_db(limit, scores.metrics[KL_DIVERGENCE]) > -_SLACK_DB
         wanted = self.wanted_sqnr_db
-        return wanted is None or scores.metrics.get("sqnr_db", wanted) >= wanted - slack
+        return wanted is None or scores.metrics.get("sqnr_db", wanted) >= wanted - _SLACK_DB
+
+    def _task_can_decide(self, scores: Scores) -> bool:
+        """A task's own metric can pass far below the limit on SQNR, but only on many samples."""
+        on_all = scores.task_trials * len(self._data.reference.dataset) // max(scores.samples, 1)
+        return bool(_agreements(scores)) and is_shown(100, on_all)
+
+    def is_judged_by_task(self, trial: Trial) -> bool:
+        """Return True if a mix of this recipe may pass by its answers, whatever its SQNR."""
+        scores = self._simulate(trial.title, trial.recipe, self._data.search).scores
+        return not self.effort.holds_out and self._task_can_decide(scores)
 
     def passes_held_out(self, trial: Trial) -> bool:
         """Return True if the recipe also passes in simulation on all the held-out samples."""
@@ -143,6 +156,11 @@ class TrialRunner:
     def has_layer_norms(self) -> bool:
         """Return True if the model has the nodes around which outliers are rotated."""
         return "LayerNormalization" in self._conversion.largest.whole.nodes.values()
+
+    @property
+    def fits_outputs_anyway(self) -> bool:
+        """Return True if the default algorithms already bring `output_fit` with them."""
+        return has_gates(load_model(self._conversion.largest.whole).graph)
 
     def promotions(self, recipe: Recipe, finer: Precision) -> list[Promotion]:
         """Return groups of nodes to raise to `finer`, the most rewarding first."""
@@ -216,9 +234,11 @@ class TrialRunner:
         with working as scratch:
             quantized = quantize_for_analysis(project, row, self._conversion, scratch)[name]
             samples = some_inferences(dataset, positions, project.model, project.variants)
-            noise = NoiseAnalysis(row, converted, quantized).contributions([*samples.values()])
+            analysis = NoiseAnalysis(row, converted, quantized)
+            noise = analysis.contributions([*samples.values()])
         on_target = project.model.nodes.keys() - converted.cpu_nodes
-        return promotion_order(noise, row.recipe.precision, finer, on_target)
+        prices = prices_of(analysis.float_model.graph, row.recipe.precision, finer, row.predictor)
+        return promotion_order(noise, prices, row.recipe.precision, finer, on_target)
 
     def _quantize(self, row: ResolvedRow, scratch: Path) -> Program[QuantizedPart]:
         project = self._project
@@ -251,3 +271,7 @@ class TrialRunner:
             at_stage("quantize"),
         ):
             yield Path(scratch)
+
+
+def _agreements(scores: Scores) -> list[float]:
+    return [scores.metrics[name] for name in AGREEMENT_SUBJECTS if name in scores.metrics]

@@ -1,5 +1,6 @@
 """Find the tensors whose channels can be scaled, as the layers around undo it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npucore.graph.editing import constant, is_op, operand, sole_reader, static_shape
+from npucore.quant.algorithms.gates import GatedActivation
 from npucore.quant.context import QuantizerContext
 from npucore.quant.layers import Layer
 from npucore.quant.operands import clipping_bounds, data_inputs
@@ -24,6 +26,8 @@ class ChannelGroup:
     readers: list[Layer] = field(default_factory=list)
     clips: list[ir.Node] = field(default_factory=list)
     """The Clip nodes with an upper limit, which would have to differ between channels."""
+    gates: list[GatedActivation] = field(default_factory=list)
+    """The activations whose gates must go on seeing the unscaled values."""
 
 
 def channel_groups(context: QuantizerContext) -> Iterator[ChannelGroup]:
@@ -58,7 +62,8 @@ def _join(context: QuantizerContext, value: ir.Value, group: ChannelGroup) -> li
     if _is_writer(context, producer):
         group.writers.append(producer)
     elif _passes(context, producer):
-        tied += [source for _, source in data_inputs(producer) if source.const_value is None]
+        tied += _carried(producer)
+        group.gates += filter(None, [GatedActivation.of(producer)])
         bounds = clipping_bounds(producer)
         if bounds and np.isfinite(bounds[1]):
             group.clips.append(producer)
@@ -68,11 +73,26 @@ def _join(context: QuantizerContext, value: ir.Value, group: ChannelGroup) -> li
         layer = context.integer_layer(node)
         if layer and index == 0 and axis == _layer_axis(node, value):
             group.readers.append(layer)
-        elif _passes(context, node):
+        elif _passes(context, node) and value in _carried(node):
             tied.append(node.outputs[0])
-        else:
+        elif not _is_gate_of(context, node, value):
             return None
     return tied
+
+
+def _carried(node: ir.Node) -> list[ir.Value]:
+    """Return the inputs whose scales a node passes on. Of a product, that is one factor."""
+    sources = [source for _, source in data_inputs(node) if source.const_value is None]
+    if not is_op(node, "Mul"):
+        return sources
+    if gate := GatedActivation.of(node):
+        return [gate.factor]
+    return sorted(sources, key=lambda source: -math.prod(static_shape(source) or ()))[:1]
+
+
+def _is_gate_of(context: QuantizerContext, node: ir.Node, value: ir.Value) -> bool:
+    gate = GatedActivation.of(sole_reader(node.outputs[0]))
+    return bool(gate and gate.sigmoid is node and _passes(context, gate.node))
 
 
 def _axis(context: QuantizerContext, value: ir.Value | None) -> int | None:
@@ -103,7 +123,7 @@ def _passes(context: QuantizerContext, node: ir.Node) -> bool:
     """Return True if scaling a channel of the inputs scales that channel of the output alike."""
     if node.domain != "" or node.graph is not context.editor.graph or not node.inputs:
         return False
-    source, result = node.inputs[0], node.outputs[0]
+    source, result = next(iter(_carried(node)), None), node.outputs[0]
     before, after = _axis(context, source), _axis(context, result)
     first, second = static_shape(source), static_shape(result)
     if before is None or after is None or not first or not second or first[before] != second[after]:
@@ -113,6 +133,12 @@ def _passes(context: QuantizerContext, node: ir.Node) -> bool:
     if is_op(node, "Add", "Sub"):
         other = node.inputs[1]
         return before == after == _axis(context, other) and first == second == static_shape(other)
+    if GatedActivation.of(node):
+        return before == after == 1 and len(first) > 2 and context.convs_are_per_channel
+    if is_op(node, "Mul"):
+        return before == after and first == second and node.inputs[0] is not node.inputs[1]
+    if is_op(node, "ReduceMean"):
+        return before == after == 1 and first[0] == second[0] and math.prod(second[2:]) == 1
     bounds = clipping_bounds(node)
     if bounds:
         is_fused = source is not None and sole_reader(source) is not None

@@ -10,6 +10,8 @@ from npucore.contracts.tensors import Array
 from npucore.graph.editing import constant, operand, sole_reader
 from npucore.quant.algorithms.balance import Noise, balance
 from npucore.quant.algorithms.channel_groups import ChannelGroup, channel_groups
+from npucore.quant.algorithms.excitation import stretch_excitations
+from npucore.quant.algorithms.output_fit import measured_noise
 from npucore.quant.algorithms.unseen_data import variances, woken_power
 from npucore.quant.context import QuantizerContext
 from npucore.quant.layers import Layer
@@ -21,24 +23,39 @@ _LEAST_GAIN, _LEAST_GAIN_FOR_A_NODE = 1.1, 2.0
 
 
 def equalize(context: QuantizerContext) -> list[str]:
-    """Rescale the groups that gain from it, and return a warning if that added nodes."""
+    """Rescale the groups that gain from it, and return a warning for each kind of added node."""
     importance: dict[ir.Node, Array] = {}
-    limited = 0
+    limited = gated = 0
+    stretch_excitations(context)
     for group in list(channel_groups(context)):
         if group.clips and not _has_one_scale(context, group):
             continue
+        for gate in group.gates:
+            gate.narrow_source(context)
         noises, gains = _noises(context, group, importance)
         scales = balance(noises) if noises else np.ones_like(gains)
-        scales = _with_room_to_wake(context, group, scales, gains)
+        if not _is_measured(context, group):
+            scales = _with_room_to_wake(context, group, scales, gains)
         before, after = (sum(n.at(s) for n in noises) for s in (np.ones_like(scales), scales))
-        if before > after * (_LEAST_GAIN_FOR_A_NODE if group.clips else _LEAST_GAIN):
+        if before > after * (_LEAST_GAIN_FOR_A_NODE if group.clips or group.gates else _LEAST_GAIN):
             _rescale(context, group, scales)
             for clip in group.clips:
                 _limit_each_channel(context, clip, scales)
-            gains, limited = gains / scales**2, limited + len(group.clips)
+            for gate in group.gates:
+                gate.undo_scales(context, scales)
+            gains = gains / scales**2
+            limited, gated = limited + len(group.clips), gated + len(group.gates)
         importance |= dict.fromkeys(group.writers, gains / max(gains.mean(), 1e-30))
-    warning = f"To keep Clip exact, cle added {counted(limited, 'Min node')}, which costs time."
-    return [warning] if limited else []
+    added = {
+        f"To keep Clip exact, cle added {counted(limited, 'Min node')}": limited,
+        f"To scale through SiLU and HardSwish, cle added {counted(gated, 'small Conv')}": gated,
+    }
+    return [f"{what}, which costs time." for what, count in added.items() if count]
+
+
+def _is_measured(context: QuantizerContext, group: ChannelGroup) -> bool:
+    values = (*group.tensors, *(layer.node.outputs[0] for layer in group.readers))
+    return all(value.name in context.sensitivities for value in values)
 
 
 def _with_room_to_wake(
@@ -72,10 +89,13 @@ def _noises(
     """Return the group's noises, and how much of each channel's reaches the readers' outputs."""
     noises, channels = [], len(context.statistics[str(group.tensors[0].name)].channel_low)
     gains = np.zeros(channels)
+    measured = context.sensitivities if _is_measured(context, group) else {}
     for layer in group.readers:
         weights = layer.matrices
         groups, outputs = weights.shape[:2]
-        matters = importance.get(layer.node, np.ones(groups * outputs)).reshape(groups, outputs)
+        known = measured.get(str(layer.node.outputs[0].name))
+        matters = known.gains if known else importance.get(layer.node, np.ones(groups * outputs))
+        matters = matters.reshape(groups, outputs)
         squares = np.einsum("go,gop,gop->gp", matters.astype(np.float32), weights, weights)
         gains += squares.reshape(channels, -1).sum(1)
         power = _power(context, layer).reshape(channels, -1).sum(1)
@@ -92,6 +112,9 @@ def _noises(
             noises.append(Noise(peaks.astype(float) / levels, shares[:, None] * power, -1))
     for value, bits in _rounded(context, group):
         seen = context.statistics[str(value.name)]
+        if known := measured.get(str(value.name)):
+            noises.append(measured_noise(known, bits))
+            continue
         peaks = seen.channel_peaks.astype(float)
         # A channel that calibration saw little of may yet grow.
         likely = np.hypot(peaks, 0.25 * np.median(peaks)) * seen.headroom**2
@@ -144,9 +167,7 @@ def _rescale(context: QuantizerContext, group: ChannelGroup, scales: Array) -> N
             if content is not None:
                 editor.set_constant(node, index, content * scales)
     for layer in group.readers:
-        columns = scales.repeat(layer.taps).reshape(layer.groups, 1, -1)
-        editor.set_constant(layer.node, 1, layer.as_weight(layer.matrices / columns))
-        context.note_scaled_input(layer, scales)
+        context.divide_inputs(layer, scales)
     for value in group.tensors:
         context.note_scaled(value, scales)
 

@@ -12,19 +12,15 @@ import onnx_ir as ir
 
 from npucore.contracts.stages import Calibration
 from npucore.contracts.tensors import Array, Sample
-from npucore.graph.state import state_of
 from npucore.host.threads import map_on_all_cores
 from npucore.quant.algorithms.adaptive_rounding import least_costs
 from npucore.quant.algorithms.unseen_data import input_gains, variances
 from npucore.quant.blocks import grid
-from npucore.quant.blocks.gradients import gradients, noise_like
 from npucore.quant.context import QuantizerContext
 from npucore.quant.layers import Layer
-from npucore.quant.operands import float_outputs, is_float
-from npucore.quant.statistics.observing import observe
+from npucore.quant.sensitivity.probing import probe
 
 _SAMPLES = 16
-_LOGITS = "logits"
 _NO_ROUNDING = 1e-6  # The input's step is not known yet, and 16 bits make it matter little.
 
 
@@ -58,42 +54,8 @@ def _channel_gains(
     model: ir.Model, layers: Sequence[Layer], samples: Iterable[Sample]
 ) -> dict[ir.Value, Array]:
     """Return the summed squares of the gradient in each of the layers' output channels."""
-    graph, ties, random = model.graph, state_of(model), np.random.default_rng(0)
     gains = {layer.node.outputs[0]: np.zeros(layer.matrices.shape[1]) for layer in layers}
-    taps = [value for node in graph for value in float_outputs(node)]
-    few = (("calibration", sample) for sample in samples)
-    carried: dict[str, Array] = {}
-    with np.errstate(all="ignore"):
-        for tensors in observe(model, taps, few, lambda _, seen: seen):
-            seeds = _seeds(graph, tensors, set(ties.values()), random)
-            # What a step writes into a state matters as much as what a step reads from it.
-            for value in graph.outputs:
-                if value.name in carried and value not in seeds:
-                    seeds[value] = noise_like(tensors[value.name], carried[value.name], random)
-            for value, gradient in gradients(graph, tensors, seeds, random):
-                if value in gains:
-                    gains[value] += np.square(gradient).reshape(-1, len(gains[value])).sum(0)
-                if value.name in ties:
-                    carried[ties[value.name]] = gradient
+    for value, _, gradient in probe(model, samples, by_divergence=True):
+        if value in gains:
+            gains[value] += np.square(gradient).reshape(-1, len(gains[value])).sum(0)
     return gains
-
-
-def _seeds(
-    graph: ir.Graph, tensors: Sample, states: set[str], random: np.random.Generator
-) -> dict[ir.Value, Array]:
-    """Return random output gradients, whose product with an error has that error's cost as power.
-
-    The cost is the KL divergence for an output named "logits", and otherwise the relative noise.
-    """
-    floats = list(filter(is_float, graph.outputs))
-    seeds = {}
-    for value in [value for value in floats if value.name not in states] or floats:
-        output = tensors[str(value.name)]
-        noise = random.standard_normal(output.shape, np.float32)
-        if value.name == _LOGITS and output.ndim and output.shape[-1] > 1:
-            shares = np.exp((output - output.max(-1, keepdims=True)).clip(-30))
-            shares /= shares.sum(-1, keepdims=True)
-            noise *= np.sqrt(shares)
-            return {value: noise - shares * noise.sum(-1, keepdims=True)}
-        seeds[value] = noise / (np.linalg.norm(output) + np.float32(1e-12))
-    return seeds

@@ -9,7 +9,7 @@ from npucore.quant.affine import peak_scale
 _SHARES = 2 ** -np.linspace(0, 6, 97)
 _WEIGHT_SHARES = np.linspace(1, 0.4, 13, dtype=np.float32)
 # Rounding errors cancel in the next layer's sums, and clipping errors add up.
-_CLIPPING_WEIGHT = 4.0
+CLIPPING_WEIGHT = 4.0
 
 
 def activation_range(statistics: TensorStatistics, bits: int) -> tuple[float, float]:
@@ -25,7 +25,7 @@ def activation_range(statistics: TensorStatistics, bits: int) -> tuple[float, fl
     steps = (highs - lows[:, None]) / (2**bits - 1)
     # Zero is exact. For the rest, a bin may be wider than a step, so the mean error counts.
     rounded = counts[np.abs(values) > 1e-7].sum()
-    errors = _CLIPPING_WEIGHT * (below[:, None] + above) + rounded * steps**2 / 12
+    errors = CLIPPING_WEIGHT * (below[:, None] + above) + rounded * steps**2 / 12
     low, high = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[low]), float(highs[high])
 

@@ -18,6 +18,7 @@ from npucore.graph.storing import store_model
 from npucore.graph.weights import make_room_for
 from npucore.quant.algorithms import NEED_MOMENTS
 from npucore.quant.algorithms.equalization import equalize
+from npucore.quant.algorithms.output_fit import needs_sensitivities
 from npucore.quant.blocks.layers import assign_blocks, spare_sensitive_layers, split_gemms
 from npucore.quant.blocks.storing import store_blocks
 from npucore.quant.context import QuantizerContext
@@ -57,6 +58,8 @@ class Decider:
         """Return the decisions. The variants of one model all pass the same `shared`."""
         graph = load_model(self.prepared.model)
         context, inputs, warnings = self._assign(graph, *self._observed())
+        if self.calibration is not None and context.observed and needs_sensitivities(context):
+            context.weigh(self.prepared.sensitivities(self.calibration))
         if self.calibration is not None and not (shared and shared.has_precisions):
             warnings += spare_sensitive_layers(context, self.calibration)
         plan, remarks = self._plan(context, inputs, shared=shared)

@@ -1,17 +1,22 @@
 """Carry a gradient from a graph's outputs back to each tensor.
 
-It is exact for the operators of a transformer. Any other is taken to pass relative noise on.
+It is exact for the operators of transformers and of convolutional networks.
+Any other is taken to pass relative noise on.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from npucore.contracts.tensors import Array, Sample
-from npucore.graph.editing import constant, is_op
-from npucore.quant.operands import ROW_NORMS, data_inputs
+from npucore.graph.editing import constant, is_op, static_shape
+from npucore.quant.layers import Layer
+from npucore.quant.operands import ROW_NORMS, clipping_bounds, data_inputs
 
+_RESAMPLERS = ("AveragePool", "MaxPool", "Pad", "Resize")
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -30,6 +35,8 @@ def gradients(
                 if value.const_value is not None or not inputs[index].size:
                     continue
                 found = _moved(node, index, inputs, gradient)
+                if found is None and index == 0:
+                    found = _of_feature_map(node, result, inputs[0], output, gradient)
                 if found is None:
                     found = _computed(node, index, inputs, output, gradient)
                 if found is None:
@@ -90,13 +97,53 @@ def _computed(
         found = other @ gradient if index else gradient @ other
     elif is_op(node, "Gemm") and index == 0 and not node.attributes.get_int("transA"):
         found = gradient @ (inputs[1] if node.attributes.get_int("transB") else inputs[1].T)
-    elif is_op(node, "Sigmoid"):
-        found = gradient * output * (1 - output)
+    elif index == 0 and (slope := _slope(node, inputs, output)) is not None:
+        found = gradient * slope
     elif is_op(node, "Softmax"):
         found = output * (gradient - (gradient * output).sum(axis, keepdims=True))
     elif is_op(node, *ROW_NORMS) and index == 0 and axis in {-1, own.ndim - 1}:
         found = _through_norm(node, own, gradient * inputs[1])
     return None if found is None else _summed_to(own.shape, found)
+
+
+def _slope(node: ir.Node, inputs: Sequence[Array], output: Array) -> Array | None:
+    """Return the derivative of an activation function, or None for any other node."""
+    x = inputs[0]
+    if bounds := clipping_bounds(node):
+        return np.asarray((output > bounds[0]) & (output < bounds[1]))
+    slopes: dict[str, Callable[[], Array]] = {
+        "Gelu": lambda: np.where(x != 0, output / x, 0.5) + x * np.exp(-x * x / 2) * 0.3989,
+        "HardSigmoid": lambda: ((output > 0) & (output < 1)) * np.float32(alpha(0.2)),
+        "HardSwish": lambda: np.where(x > 3, 1, (x > -3) * (x / 3 + 0.5)),
+        "LeakyRelu": lambda: np.where(x > 0, np.float32(1), np.float32(alpha(0.01))),
+        "PRelu": lambda: np.where(x > 0, 1, inputs[1]),
+        "Sigmoid": lambda: output * (1 - output),
+        "Tanh": lambda: 1 - output**2,
+    }
+    alpha = partial(node.attributes.get_float, "alpha")
+    return slopes[node.op_type]() if is_op(node, *slopes) else None
+
+
+def _of_feature_map(
+    node: ir.Node, result: ir.Value, own: Array, output: Array, gradient: Array
+) -> Array | None:
+    """Return the gradient of the input of a convolution, a pool or the like."""
+    if is_op(node, "Conv", "ConvTranspose") and (layer := Layer.of(node)):
+        return layer.spread_back(gradient)
+    shapes = [static_shape(value) or () for value in node.outputs]
+    if is_op(node, "Split") and all(shapes):
+        parts = [np.zeros(shape, np.float32) for shape in shapes]
+        parts[node.outputs.index(result)] = gradient
+        return np.concatenate(parts, node.attributes.get_int("axis", 0))
+    is_global = output.shape[:2] == own.shape[:2] and output.size == math.prod(own.shape[:2])
+    if is_op(node, "GlobalAveragePool", "ReduceMean") and is_global:
+        each = gradient.reshape(*own.shape[:2], *[1] * (own.ndim - 2)) * (output.size / own.size)
+        return np.broadcast_to(each, own.shape)
+    if is_op(node, *_RESAMPLERS) and own.ndim == output.ndim and output.size:
+        # Each value takes the nearest gradient, which is enough to tell the channels apart.
+        nearest = (np.arange(n) * m // n for n, m in zip(own.shape, output.shape, strict=True))
+        return np.asarray(gradient[np.ix_(*nearest)] * (output.size / own.size))
+    return None
 
 
 def _window(rank: int, operands: Sequence[Array]) -> tuple[slice, ...]:

@@ -1,0 +1,1 @@
+"""Measure how much of an error in each tensor reaches the model's outputs."""
