@@ -118,6 +118,9 @@ class Quantized(Record):
     Only `diagnose` asks for it.
     """
 
+    unmatched: Model | None = None
+    """The same from before its biases were matched to the rounded activations, if they were."""
+
     samples: tuple[Path, ...] = ()
     """Calibration samples for the vendor's tools, each an `.npz` file with an array per input."""
 

@@ -35,3 +35,5 @@ class Constraint:
     """The width of a normalisation's gain, which is symmetric in 16 bits."""
     inputs_like_output: bool = False
     """Whether every input must have the output's encoding, as many kernels of Concat ask."""
+    least_taps: Literal[1, 3] = 1
+    """The fewest taps of a convolution that the quantizer adds. It fills them up with zeros."""

@@ -53,6 +53,9 @@ class Calibration(Protocol):
     def samples(self) -> Iterator[Sample]:
         """Yield each calibration sample, preprocessed and ready for the model."""
 
+    def some_samples(self, count: int) -> list[Sample]:
+        """Return at most `count` of the samples, evenly spread."""
+
     def statistics(self, model: Model) -> Mapping[str, TensorStatistics]:
         """Return the statistics of each float activation of `model`, by tensor name.
 

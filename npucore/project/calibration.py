@@ -86,9 +86,13 @@ class CachedCalibration:
         if self._place not in self._extremes:  # A quantizer's pass serves, even on a rotated graph.
             on_host = preparer.pipeline.fusing(())
             self.feeding(on_host, preparer.network_inputs).statistics(model)
-        return self.samples_at(self._extremes[self._place][:count])
+        return self._samples_at(self._extremes[self._place][:count])
 
-    def samples_at(self, positions: Sequence[int]) -> list[Sample]:
+    def some_samples(self, count: int) -> list[Sample]:
+        """Return the inputs of at most `count` inferences, evenly spread."""
+        return self._samples_at(spread(self.count, count))
+
+    def _samples_at(self, positions: Sequence[int]) -> list[Sample]:
         """Return the inputs of the inferences at these positions, of those that there are."""
         preparer = self.dataset.preparer
         if not (preparer.variants or preparer.state or preparer.pipeline.tiling):
@@ -203,7 +207,7 @@ def _sensitivities(folder: Path, calibration: CachedCalibration, model: Model) -
     from npucore.graph.files import load_model
     from npucore.quant.sensitivity.channels import weigh_channels
 
-    samples = calibration.samples_at(spread(calibration.count, _PROBES))
+    samples = calibration.some_samples(_PROBES)
     statistics = calibration.statistics(model)
     weighed = weigh_channels(load_model(model), samples, statistics, calibration.count)
     write_arrays(folder / _WEIGHED, weighed)

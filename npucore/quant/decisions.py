@@ -14,3 +14,4 @@ class Decisions:
     plan: Plan
     warnings: tuple[str, ...]
     unrounded: Model | None = None
+    unmatched: Model | None = None

@@ -130,6 +130,9 @@ class _MergedCalibration:
     def samples(self) -> Iterator[Sample]:
         return self.own.samples()
 
+    def some_samples(self, count: int) -> list[Sample]:
+        return self.own.some_samples(count)
+
     def statistics(self, model: Model) -> Mapping[str, TensorStatistics]:
         return self.seen.statistics
 

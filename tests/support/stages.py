@@ -41,8 +41,11 @@ class _Calibration:
     def samples(self):
         return (sample for _, sample in self._named)
 
+    def some_samples(self, count):
+        return [*self.samples()][:count]
+
     def sensitivities(self, model):
-        samples, statistics = [*self.samples()][:16], self.statistics(model)
+        samples, statistics = self.some_samples(16), self.statistics(model)
         return weigh_channels(load_model(model), samples, statistics, len(self._named))
 
     def moments(self, model):

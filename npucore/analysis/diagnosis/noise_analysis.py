@@ -60,7 +60,7 @@ class NoiseAnalysis:
         self.user_nodes = {*converted.whole.nodes, *converted.expanded} - converted.added_nodes
         self.float_model = load_model(quantized.unrounded or quantized.source)
         self._row = row
-        deployed = load_model(quantized.source).graph
+        deployed = load_model(quantized.unmatched or quantized.source).graph
         self._tensors = list(
             rounded_tensors(self.float_model.graph, deployed, quantized.plan, row.rules)
         )

@@ -96,10 +96,11 @@ def _is_gate_of(context: QuantizerContext, node: ir.Node, value: ir.Value) -> bo
 
 
 def _axis(context: QuantizerContext, value: ir.Value | None) -> int | None:
-    """Return the axis along which the tensor's channels were observed, if its values are finite."""
+    """Return the axis along which the tensor's channels were observed, if it may be scaled."""
     seen = context.statistics.get(str(value.name)) if value else None
     is_tame = seen is not None and max(-seen.low, seen.high) < 1e9
-    return seen.axis if seen and is_tame else None
+    is_whole = value is not None and value.name in context.whole_numbers
+    return seen.axis if seen and is_tame and not is_whole else None
 
 
 def _layer_axis(node: ir.Node, value: ir.Value) -> int:

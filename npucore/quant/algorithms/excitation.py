@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npucore.graph.editing import constant, is_op, operand, sole_reader, static_shape
-from npucore.quant.algorithms.gates import spanning
+from npucore.quant.algorithms.gates import note_clipped_ramp
 from npucore.quant.context import QuantizerContext
 from npucore.quant.layers import Layer
 
@@ -38,6 +38,7 @@ def _is_plain(context: QuantizerContext, writer: Layer, node: ir.Node, product: 
     shapes = [static_shape(value) or () for value in (*node.outputs, result)]
     return (
         has_channels
+        and context.whole_numbers.isdisjoint(str(v.name) for v in (*node.outputs, result))
         and writer.is_convolution
         and shapes[0][:2] == shapes[1][:2]
         and len(shapes[0]) == len(shapes[1])
@@ -68,6 +69,6 @@ def _stretch(
     for layer in readers:
         context.divide_inputs(layer, scales)
     context.note_scaled(product, scales)
-    context.statistics |= {str(value.name): spanning(0, 1) for value in (ramp, gate)}
+    note_clipped_ramp(context, ramp, gate)
     if known := context.sensitivities.get(str(ramp.name)):
         context.sensitivities[str(ramp.name)] = known.scaled(slope * scales)

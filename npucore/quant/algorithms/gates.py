@@ -64,7 +64,7 @@ class GatedActivation:
             unscaled = self._per_channel(context, self.sigmoid, 1 / scales, 0)
             self.sigmoid.replace_input_with(0, unscaled)
             reach = self._reach(context)
-            context.statistics[str(unscaled.name)] = spanning(-reach, reach)
+            context.statistics[str(unscaled.name)] = _spanning(-reach, reach)
             if self.barrier is not None:  # No compiler sees a SiLU here any more.
                 context.editor.bypass(self.barrier, self.source)
                 del context.precisions[str(self.barrier.name)]
@@ -79,7 +79,7 @@ class GatedActivation:
         self.node.op_type = "Mul"
         self.node.resize_inputs(2)
         self.node.replace_input_with(1, clip.outputs[0])
-        context.statistics |= {str(value.name): spanning(0, 1) for value in (ramp, *clip.outputs)}
+        note_clipped_ramp(context, ramp, clip.outputs[0])
 
     def _reach(self, context: QuantizerContext) -> float:
         precision = context.integer_precision(self.node)
@@ -89,19 +89,29 @@ class GatedActivation:
         self, context: QuantizerContext, reader: ir.Node, factors: Array, offset: float
     ) -> ir.Value:
         editor, name, source = context.editor, f"{reader.name}/unscale", self.source
-        taps = [1] * (len(source.shape or ()) - 2)
-        contents = {"weight": factors.reshape(-1, 1, *taps), "bias": np.full(len(factors), offset)}
-        constants = [editor.add_constant(f"{name}_{k}", v.astype("f")) for k, v in contents.items()]
-        settings = {"group": len(factors), "kernel_shape": taps}
+        precision, axes = context.precisions[str(reader.name)], len(source.shape or ()) - 2
         layer = editor.make_node(
-            "Conv", [source, *constants], name, source.dtype, source.shape, **settings
+            "Conv", [source], name, source.dtype, source.shape, group=len(factors)
         )
+        spare = context.rules.constraint(layer, precision.activation_bits).least_taps // 2
+        pads = [*[0] * (axes - 1), spare]
+        weights = np.pad(factors.reshape(-1, 1, *[1] * axes), [(n, n) for n in (0, 0, *pads)])
+        editor.set_constant(layer, 1, weights.astype(np.float32))
+        editor.set_constant(layer, 2, np.full(len(factors), offset, np.float32))
+        layer.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", weights.shape[2:])
+        layer.attributes["pads"] = ir.AttrInt64s("pads", pads * 2)
         editor.graph.insert_before(reader, layer)
-        context.precisions[str(layer.name)] = context.precisions[str(reader.name)]
+        context.precisions[str(layer.name)] = precision
         return layer.outputs[0]
 
 
-def spanning(low: float, high: float) -> TensorStatistics:
+def note_clipped_ramp(context: QuantizerContext, ramp: ir.Value, gate: ir.Value) -> None:
+    """Record the ranges around a Clip to 0 and 1. If it is not fused, it has something to clip."""
+    context.statistics[str(ramp.name)] = _spanning(-1 / 16, 17 / 16)
+    context.statistics[str(gate.name)] = _spanning(0, 1)
+
+
+def _spanning(low: float, high: float) -> TensorStatistics:
     """Return the statistics of a tensor whose range no method will clip."""
     ends = np.array([low, high], np.float32)
     counts = np.bincount(bins_of(ends), minlength=len(BIN_CENTRES))

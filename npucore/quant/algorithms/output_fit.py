@@ -1,5 +1,7 @@
 """Fit each channel's scale and each tensor's range to the noise that they cause at the outputs."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx_ir as ir
 
@@ -7,12 +9,14 @@ from npucore.graph.editing import is_op
 from npucore.quant.algorithms.balance import Noise
 from npucore.quant.algorithms.gates import GatedActivation
 from npucore.quant.context import QuantizerContext
+from npucore.quant.ranges import Ranges
 from npucore.quant.sensitivity.channels import Sensitivity
 
 _LEVELS_ON_ONE_SIDE = 0.7
 _RATIOS_OF_THE_SIDES = 2.0 ** np.arange(-6, 3, 0.5)
 # A group may have this much more noise, so that the channels that add little have room to grow.
 _NOISE_FOR_ROOM = 0.5
+_ROOM_FOR_THE_BULK = 1.25
 _LEAST_GAIN = 1e-3
 
 
@@ -38,3 +42,16 @@ def measured_noise(known: Sensitivity, bits: int) -> Noise:
     room = np.sqrt(_NOISE_FOR_ROOM * np.mean(gains * width**2) / gains)
     width = np.minimum(np.hypot(width, room), width.max()).clip(1e-20)
     return Noise(width[None] / 2**bits, gains[None], 1)
+
+
+def with_typical_values(ranges: Ranges, sensitivities: Mapping[str, Sensitivity]) -> Ranges:
+    """Return ranges that hold the bulk of each channel, as no later sum cancels its clipping."""
+    widened = dict(ranges)
+    for name in ranges.keys() & sensitivities.keys():
+        known, (low, high) = sensitivities[name], ranges[name]
+        matters = known.gains > _LEAST_GAIN * known.gains.mean()
+        means = (known.values * known.weights).sum(1)[matters] / known.gains[matters]
+        lows, highs = known.values.min(1)[matters], known.values.max(1)[matters]
+        reach = (_ROOM_FOR_THE_BULK * means).clip(lows, highs)
+        widened[name] = min(low, float(reach.min())), max(high, float(reach.max()))
+    return widened

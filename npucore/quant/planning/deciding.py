@@ -12,13 +12,15 @@ from npucore.contracts.plan import LayerMoments, Plan, RangeMethod, TensorStatis
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.stages import Calibration
+from npucore.contracts.tensors import Sample
 from npucore.graph.editing import Editor
 from npucore.graph.files import load_model
 from npucore.graph.storing import store_model
 from npucore.graph.weights import make_room_for
 from npucore.quant.algorithms import NEED_MOMENTS
 from npucore.quant.algorithms.equalization import equalize
-from npucore.quant.algorithms.output_fit import needs_sensitivities
+from npucore.quant.algorithms.mean_matching import affordable_samples, float_means, match_means
+from npucore.quant.algorithms.output_fit import needs_sensitivities, with_typical_values
 from npucore.quant.blocks.layers import assign_blocks, spare_sensitive_layers, split_gemms
 from npucore.quant.blocks.storing import store_blocks
 from npucore.quant.context import QuantizerContext
@@ -67,12 +69,18 @@ class Decider:
         if shared:
             shared.take_rounded_weights(context)
         make_room_for(graph)
+        samples = self._samples_for_means(context)
+        means = float_means(context, samples) if samples else {}
         refine_layers(context, plan)
+        unmatched = store_model(graph) if means and unrounded else None
+        if means:
+            match_means(context, plan, samples, means)
         source = store_model(graph)
         plan = store_blocks(graph.graph, plan, self.rules, folder)
         if shared:
             shared.remember(plan, source)
-        return Decisions(source, plan, (*self.prepared.notes, *warnings, *remarks), before)
+        notes = (*self.prepared.notes, *warnings, *remarks)
+        return Decisions(source, plan, notes, before, unmatched)
 
     def sketch(self, folder: Path) -> Decisions:
         """Return the model's final types with placeholder ranges, which takes no data."""
@@ -98,6 +106,12 @@ class Decider:
         extremes = choose_ranges(graph.graph, statistics, RangeMethod(), 16)
         ranges = {**extremes, **inputs.ranges}
         return GraphFacts(context.precisions, ranges, context.whole_numbers, statistics)
+
+    def _samples_for_means(self, context: QuantizerContext) -> list[Sample]:
+        """Return the samples on which biases are corrected in turn, if they are."""
+        is_wanted = context.sensitivities and "bias_correction" in context.recipe.algorithms
+        count = affordable_samples(context.editor.graph) if is_wanted else 0
+        return self.calibration.some_samples(count) if self.calibration and count else []
 
     def _observed(self) -> tuple[Mapping[str, TensorStatistics], Mapping[str, LayerMoments]]:
         prepared, calibration = self.prepared, self.calibration
@@ -165,7 +179,7 @@ class Decider:
         ranges = {}
         for bits in (8, 16) if recipe.has_integers else ():
             own = placeholders or choose_ranges(graph, context.statistics, self.method, bits)
-            ranges[bits] = {**own, **inputs.ranges}
+            ranges[bits] = {**with_typical_values(own, context.sensitivities), **inputs.ranges}
         split_gemms(context, ranges.values())
         settled = {**inputs.given, **shared.encodings(context)} if shared else inputs.given
         return plan_with_shared_state(context, ranges, settled, self.method), warnings

@@ -42,6 +42,7 @@ def apply_decisions(decisions: Decisions, rules: TargetRules, folder: Path | Non
         origins={name: origin for name, origin in origins.items() if name not in source.nodes},
         warnings=decisions.warnings,
         unrounded=decisions.unrounded,
+        unmatched=decisions.unmatched,
         encodings=encodings,
     )
 

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 _LEAST_WIDTHS = {("Log", 16): 4.5, ("Softmax", 8): 1.0}
 _LEAST_SCALE_RATIO = 2.0**-14
 _CLIP_MARGIN = 1 / 16
+_MOST_GROUPS_OF_ONE_TAP = 256  # With more, a 16-bit depthwise convolution crashes the compiler.
 
 
 def constraint_of(node: "ir.Node", bits: int, *, is_htp: bool, has_wide_gains: bool) -> Constraint:
     """Return the limits on a node. The other runtimes keep to two of them, at little cost."""
-    output_range = None
+    output_range, groups = None, node.attributes.get_int("group", 1)
     if is_htp and (node.op_type, bits) in _LEAST_WIDTHS:
         output_range = partial(_at_least, _LEAST_WIDTHS[node.op_type, bits])
     return Constraint(
@@ -28,6 +29,7 @@ def constraint_of(node: "ir.Node", bits: int, *, is_htp: bool, has_wide_gains: b
         input_range=_with_margin if node.op_type in {"Relu", "Clip"} else None,
         weight_scales=_near_the_largest,
         gain_bits=16 if has_wide_gains and bits == 16 else 8,
+        least_taps=3 if is_htp and bits == 16 and groups > _MOST_GROUPS_OF_ONE_TAP else 1,
     )
 
 
