@@ -136,4 +136,4 @@ def with_fused_steps(
 
 def _box_space(pipeline: Pipeline, network_input: TensorSpec) -> tuple[int, int]:
     """Return the height and the width in which a fused step decodes boxes."""
-    return image_shape(network_input)[:2] if "decode_boxes" in pipeline.fused else (1, 1)
+    return image_shape(network_input)[:2] if {"decode_boxes", "yolo"} & pipeline.fused else (1, 1)

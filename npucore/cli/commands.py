@@ -34,6 +34,10 @@ _BASELINE = typer.Option(metavar="REPORT", help="An earlier report.json to compa
 _JOBS = typer.Option(min=1, help="Simulators to run at once. [default: one for each core]")
 _SCHEDULER = typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
 _BUDGET = typer.Option(metavar="SECONDS", min=0, help="Time limit. A new run resumes the search.")
+_CALIBRATION = typer.Option(metavar="DATA", help="A few hundred real inputs for the model.")
+_EVALUATION = typer.Option(metavar="DATA", help="Other inputs to score on.")
+_BACKEND = typer.Option(metavar="NAME[:TARGET]", help="A row for the model. It may be repeated.")
+_CONFIG_OR_MODEL = typer.Argument(metavar="CONFIG", help="The config, or a model with its data.")
 _ANY_MODEL = typer.Argument(metavar="FILE", help="A model, a bundle or a vendor's file.")
 
 
@@ -56,11 +60,15 @@ def demo(out: OutFolder = Path("npucore-demo"), verbose: Verbose = False) -> Don
 @app.command()
 @reporting
 def init(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The ONNX model.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file, a folder or a hub name.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The config.")] = Path("npucore.yaml"),
+    calibration: Annotated[Path | None, _CALIBRATION] = None,
+    evaluation: Annotated[Path | None, _EVALUATION] = None,
 ) -> Done:
     """Write a commented config that fits a model."""
-    return Done(npucore.init(model, out), f"Wrote {out}. Edit the lines that are marked CHANGE.")
+    result = npucore.init(model, out, calibration=calibration, evaluation=evaluation)
+    advice = " Edit the lines that are marked CHANGE." if result.guesses else ""
+    return Done(result, f"Wrote {out}.{advice}")
 
 
 @app.command()
@@ -105,8 +113,11 @@ def build(config: ConfigFile, out: OutFolder, verbose: Verbose = False) -> Done:
 @app.command()
 @reporting
 def compare(
-    config: ConfigFile,
-    out: OutFolder,
+    config: Annotated[Path, _CONFIG_OR_MODEL],
+    out: OutFolder = Path("out"),
+    calibration: Annotated[Path | None, _CALIBRATION] = None,
+    evaluation: Annotated[Path | None, _EVALUATION] = None,
+    backend: Annotated[list[str] | None, _BACKEND] = None,
     baseline: Annotated[Path | None, _BASELINE] = None,
     jobs: Annotated[int | None, _JOBS] = None,
     scheduler: Annotated[str | None, _SCHEDULER] = None,
@@ -114,7 +125,15 @@ def compare(
 ) -> Done:
     """Build, run and compare every row of the config."""
     report = npucore.compare(
-        config, out, baseline=baseline, jobs=jobs, scheduler=scheduler, progress=True
+        config,
+        out,
+        calibration=calibration,
+        evaluation=evaluation,
+        backends=backend or (),
+        baseline=baseline,
+        jobs=jobs,
+        scheduler=scheduler,
+        progress=True,
     )
     return _compared(report, out, verbose)
 

@@ -1,8 +1,9 @@
 """Implement `npucore compare`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import count
 from os import PathLike
 from pathlib import Path
 
@@ -11,11 +12,13 @@ from npucore.building.builder import Builder
 from npucore.config.loading import ConfigSource
 from npucore.config.rows.failures import RowError
 from npucore.config.rows.row import UNFUSED_SUFFIX, InvalidRow, ResolvedRow
+from npucore.contracts.errors import InputError, listed
 from npucore.contracts.records import timestamp, updated
 from npucore.evaluation.assessing import Assessor, open_assessor
 from npucore.evaluation.baseline import changes_since
 from npucore.evaluation.reference import ReferenceData
 from npucore.evaluation.verdict.fitness import failed_fitness
+from npucore.host.files import naming_in_errors
 from npucore.metrics import FIDELITY_METRICS
 from npucore.output.folder import OutputFolder, output_folder
 from npucore.output.outcomes import as_failed
@@ -32,8 +35,11 @@ _JSON, _PAGE = "report.json", "report.html"
 
 def compare(
     config: ConfigSource,
-    out: str | PathLike[str],
+    out: str | PathLike[str] = "out",
     *,
+    calibration: str | PathLike[str] | None = None,
+    evaluation: str | PathLike[str] | None = None,
+    backends: Sequence[str] = (),
     baseline: str | PathLike[str] | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -44,12 +50,46 @@ def compare(
     A backend that fails is a row of the report, and not an exception: see `Report.exit_code`.
     Up to `jobs` simulators run at once, or else the workers of the Dask `scheduler` run them.
     `baseline` is an earlier report, whose differences from this one are then listed.
+
+    With `calibration`, the first argument is a model as `init` takes it, and its config is left in
+    `out`. Each of `backends` is then a row, as `NAME` or `NAME:TARGET`.
     """
+    notes: list[str] = []
+    if calibration is not None and not isinstance(config, Mapping):
+        rows = [backends] if isinstance(backends, str) else backends
+        config, notes = _config_in(Path(out), config, calibration, evaluation, rows)
+    elif calibration or evaluation or backends:
+        raise InputError("evaluation and backends go with a model and calibration, not a config.")
     earlier = None
     if baseline is not None:
         earlier = Report.read(Path(baseline, _JSON) if Path(baseline).is_dir() else Path(baseline))
     with open_projects(config, progress=progress) as projects:
+        projects.run_notes.extend(notes)
         return compare_projects(projects, Path(out), earlier, jobs, scheduler)
+
+
+def _config_in(
+    out: Path,
+    model: str | PathLike[str],
+    calibration: str | PathLike[str],
+    evaluation: str | PathLike[str] | None,
+    rows: Sequence[str],
+) -> tuple[Path, list[str]]:
+    """Return the model's config in `out`, and notes. It replaces no config that differs."""
+    from npucore.commands.init import config_text, guesses_in  # ONNX is slow to import.
+
+    if Path(model).suffix.lower() in {".yaml", ".yml"}:
+        raise InputError(f"{model}: a config names its own data. Leave out calibration.")
+    text = config_text(model, out, calibration, evaluation, rows)
+    paths = (out / f"npucore{f'-{number}' if number > 1 else ''}.yaml" for number in count(1))
+    path = next(path for path in paths if not path.exists() or path.read_bytes() == text.encode())
+    with naming_in_errors(path):
+        out.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    notes = [f"Its config is {path.name}, in the output folder."]
+    if guesses := guesses_in(text):
+        notes[0] += f" Check what was guessed there: {listed(guesses)}."
+    return path, notes
 
 
 def compare_projects(

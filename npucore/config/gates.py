@@ -5,7 +5,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, WrapValidator, model_validator
 
 from npucore.contracts.settings import Settings, match_name
-from npucore.metrics import AGREEMENT_METRICS, TASK_METRICS
+from npucore.metrics import AGREEMENT_METRICS, FIGURES, TASK_METRICS
+
+_BY_METRIC = ("max_drop", "min_function", "max_function")
 
 
 def _without_percent_sign(given: object) -> object:
@@ -23,7 +25,7 @@ def _no_fraction(limit: float) -> float:
 
 def _no_percentage(limit: float) -> float:
     if limit >= 10:
-        raise ValueError(f"a cosine is at most 1, and not in percent. Write {limit / 100:g}.")
+        raise ValueError(f"this figure is at most 1, and not in percent. Write {limit / 100:g}.")
     return limit
 
 
@@ -31,7 +33,7 @@ _Points = Annotated[float, BeforeValidator(_without_percent_sign)]
 _Percent = Annotated[_Points, AfterValidator(_no_fraction)]
 _Cosine = Annotated[float, AfterValidator(_no_percentage)]
 _TaskMetric = Annotated[
-    str, BeforeValidator(lambda n: match_name("task metric", n, [*TASK_METRICS]))
+    str, BeforeValidator(lambda n: match_name("task metric", n, [*TASK_METRICS, *FIGURES]))
 ]
 
 
@@ -59,7 +61,16 @@ class Gates(Settings):
     min_equal_values: Annotated[float | dict[str, float], _either(_Percent)] | None = None
     min_character_agreement: _Percent | None = None
     min_next_token_agreement: _Percent | None = None
+    min_mask_iou: Annotated[float | dict[str, float], _either(_Percent)] | None = None
+    min_psnr_db: Annotated[float | dict[str, float], _either(float)] | None = None
+    min_ssim: Annotated[float | dict[str, float], _either(_Cosine)] | None = None
+    min_si_sdr_db: Annotated[float | dict[str, float], _either(float)] | None = None
+    min_rank_correlation: Annotated[float | dict[str, float], _either(_Cosine)] | None = None
+    max_keypoint_error: Annotated[float | dict[str, float], _either(_Points)] | None = None
+    max_angle_error: float | None = None
     max_kl_divergence: float | None = None
+    min_function: dict[str, float] = {}
+    max_function: dict[str, float] = {}
     max_drop: dict[_TaskMetric, _Points] = {}
     max_latency_ms: float | None = None
 
@@ -78,7 +89,7 @@ class Gates(Settings):
     def by_output(self) -> dict[str, dict[str, float]]:
         """Return the limit of each output, for each gate that names outputs."""
         named = {gate: limits for gate, limits in self if isinstance(limits, dict)}
-        return {gate: limits for gate, limits in named.items() if gate != "max_drop"}
+        return {gate: limits for gate, limits in named.items() if gate not in _BY_METRIC}
 
     def covers(self, output: str, *, is_counted: bool) -> bool:
         """Return True if a gate replaces our own limit on this output.
@@ -87,7 +98,8 @@ class Gates(Settings):
         """
         gates = self._on_accuracy - self.by_output.keys()
         gates |= {gate for gate, limits in self.by_output.items() if output in limits}
-        return "min_equal_values" in gates if is_counted else bool(gates - {"min_equal_values"})
+        on_counts = {"min_equal_values", "min_mask_iou"}
+        return bool(gates & on_counts if is_counted else gates - on_counts)
 
     def sqnr_limit(self, output: str) -> float | None:
         """Return the least SQNR that a gate asks of this output."""
@@ -103,6 +115,6 @@ class Gates(Settings):
     def _refuse_empty_limits(cls, given: Any) -> Any:
         """An empty gate would pass everything, and nobody would notice."""
         for key, limit in given.items() if isinstance(given, dict) else ():
-            if limit is None or (limit == {} and str(key).casefold() != "max_drop"):
+            if limit is None or (limit == {} and str(key).casefold() not in _BY_METRIC):
                 raise ValueError(f'"{key}" has no limit. Give one, or remove the key.')
         return given

@@ -15,22 +15,29 @@ from pydantic import (
 )
 
 from npucore.config import DEFAULT_TIMEOUT_S
+from npucore.config.functions import Function
 from npucore.config.gates import Gates
 from npucore.config.quantization import Quantization
 from npucore.config.variants import VariantShapes
 from npucore.contracts.artifacts import ExecutedOn
 from npucore.contracts.assessment import OutputTask
-from npucore.contracts.errors import listed
+from npucore.contracts.errors import listed, unknown_name
 from npucore.contracts.settings import ConfigPath, Settings, match_name
 from npucore.data.spec import DataSpec
 from npucore.domains.audio.settings import Audio
 from npucore.domains.language.settings import Language
-from npucore.metrics import AGREEMENT_METRICS, FIDELITY_METRICS, TASK_METRICS
+from npucore.metrics import (
+    AGREEMENT_METRICS,
+    FIDELITY_METRICS,
+    FIGURES,
+    METRIC_TITLES,
+    TASK_METRICS,
+)
 
 # A row's name becomes a folder, so it must be a legal one on every system.
 _SAFE_NAME = re.compile(r"\w(?:[\w.+ -]{0,62}[\w+-])?")
 _RESERVED_NAME = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(log|json|html)")
-_METRICS = [*TASK_METRICS, *FIDELITY_METRICS, *AGREEMENT_METRICS]
+_METRICS = [*TASK_METRICS, *FIDELITY_METRICS, *AGREEMENT_METRICS, *FIGURES]
 _KEYS_OF_A_BUNDLE = {"model", "shapes", "constants", "outputs", "bundle", "precompiled"}
 _KEYS_OF_A_BUNDLE |= {"backend", "target", "options", "execute_on", "timeout"}
 
@@ -129,7 +136,8 @@ class ModelKeys(Settings):
     quantization: Quantization = Quantization()
     backends: Annotated[list[RowConfig], _OneOrMany] = []
     gates: Gates = Gates()
-    pictures: bool = False
+    functions: dict[str, Function] = {}
+    pictures: bool | None = None
     timing: Timing = Timing()
     measurements: ConfigPath | None = None
     verify: bool = True
@@ -149,6 +157,14 @@ class ModelConfig(ModelKeys):
             raise ValueError("audio: preprocess and tiling are for images. Remove them.")
         if self.audio and self.audio.hop and not self.state:
             raise ValueError("audio: hop cuts a sound into steps, which needs state. Set that.")
+        return self
+
+    @model_validator(mode="after")
+    def _functions_have_their_own_names(self) -> Self:
+        for name in self.functions.keys() & {*_METRICS, *METRIC_TITLES}:
+            raise ValueError(f'functions: "{name}" is one of our own metrics. Choose another name.')
+        for name in {*self.gates.min_function, *self.gates.max_function} - self.functions.keys():
+            raise ValueError(f"gates: {unknown_name('function', name, self.functions)}")
         return self
 
     @model_validator(mode="after")

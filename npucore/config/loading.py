@@ -155,7 +155,10 @@ def _read(source: ConfigSource) -> tuple[dict[Any, Any], str, Path]:
         return dict(source), "config", Path.cwd()
     path = Path(source)
     if path.suffix.lower() == ".onnx":
-        raise InputError(f"{source}: a model, not a config. `npucore init` writes one for it.")
+        raise InputError(
+            f"{source}: a model, not a config. `npucore init` writes one for it, and `compare` "
+            "needs only --calibration."
+        )
     content = read_yaml(path)
     if not isinstance(content, dict):
         raise InputError(f"{source}: expected keys such as model and backends. See `npucore init`.")

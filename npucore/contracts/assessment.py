@@ -49,6 +49,8 @@ class OutputFidelity(Record):
     """The percentage of probabilities that lie on the reference's side of 0.5."""
     scores_sqnr_db: float | None = None
     """The SQNR of the probabilities alone, in an output that joins them to other values."""
+    figures: dict[str, float] = {}
+    """The figures against the reference, such as `psnr_db`, of a task that the config names."""
 
 
 class Drop(Record):

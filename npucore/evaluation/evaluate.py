@@ -244,6 +244,7 @@ class Evaluator:
             outputs=scores.outputs,
             simulator=evidence.simulator,
             disagreements=scores.disagreements,
+            examples=scores.examples,
             variants=scores.variants,
             pipeline=step_reports(pipeline, watchers.watch, manifest, execution.processor, *counts),
             warnings=(

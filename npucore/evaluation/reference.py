@@ -10,6 +10,7 @@ import numpy as np
 
 from npucore.contracts.assessment import OutputTask
 from npucore.contracts.errors import InputError
+from npucore.contracts.extension import Metric
 from npucore.contracts.tensors import Sample
 from npucore.data.inputs import PreparedInput
 from npucore.data.labels import has_class_folders, read_labels, read_texts
@@ -17,6 +18,7 @@ from npucore.data.sequences import at_step
 from npucore.data.source import spread
 from npucore.domains.dataset import Dataset
 from npucore.domains.domain import Task
+from npucore.domains.targets import Targets, read_targets
 from npucore.domains.tasks import Classification, Transcription
 from npucore.domains.vision.box_labels import find_masks, read_box_labels
 from npucore.domains.vision.pipeline import Pipeline
@@ -29,6 +31,7 @@ from npucore.evaluation.checks.labels import (
     hopeless_scores,
     is_near_chance,
 )
+from npucore.evaluation.functions import FunctionMetric
 from npucore.evaluation.output_tasks import (
     could_hold_classes,
     known_tasks,
@@ -36,10 +39,12 @@ from npucore.evaluation.output_tasks import (
     task_from_values,
 )
 from npucore.host.digests import digest, file_digest
+from npucore.host.keys import key_of
 from npucore.host.machine import cpu_name
 from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.metrics import TASK_METRICS
 from npucore.metrics.classification import TOP_K, class_scores
+from npucore.metrics.figures import FIGURES_BY_TASK
 from npucore.project.project import Project
 from npucore.results.comparison import Reference
 from npucore.runtime.streaming import stream
@@ -82,7 +87,8 @@ class ReferenceData:
         self.output_kinds = project.output_kinds
         self.tasks: dict[str, OutputTask] = {}
         """What each output is. The values settle the last of them, once the reference has run."""
-        self.new_metrics = project.extensions.new_metrics
+        self.stated_tasks = project.config.tasks
+        self.shows_outputs = project.config.pictures is not False
         self.classifier: Classifier | None = None
         self.faults: list[DataFault] = []
         """The signs that the float model is itself wrong, once it has run."""
@@ -90,6 +96,12 @@ class ReferenceData:
         """The metrics on which the float model scores at chance."""
         self.new_task = self._choose_task()
         self._stated_labels = self.classifier.labels if self.classifier else None
+
+    def new_metrics(self) -> Mapping[str, Metric]:
+        """Return a fresh instance of each metric that an extension or the config adds."""
+        functions = self._project.config.functions.items()
+        own = {name: FunctionMetric(function) for name, function in functions}
+        return {**self._project.extensions.new_metrics(), **own}
 
     @cached_property
     def digest(self) -> str:
@@ -104,6 +116,7 @@ class ReferenceData:
             [file_digest(file) for file in files],
             self._stated_labels,
             [config.metrics, config.tasks, self.is_held_out],
+            key_of({name: (one.file, one.name) for name, one in config.functions.items()}),
             [sorted(config.gates.max_drop), config.gates.min_top1_agreement is None],
         )
 
@@ -261,7 +274,12 @@ class ReferenceData:
         if project.pipeline.detects:
             self._require_metrics_fit(wanted, "detection")
             boxes = read_box_labels(dataset, labels) if labels else None
-            return lambda pipeline: Detection(boxes, config.pictures)
+            return lambda pipeline: Detection(boxes, config.pictures is True)
+        has_figures = FIGURES_BY_TASK.keys() & config.tasks.values()
+        if labels and labels.suffix.lower() == ".npz" and has_figures:
+            self._require_metrics_fit(wanted, None)
+            targets = read_targets(dataset, labels, shown_outputs(project), config.tasks)
+            return lambda pipeline: Targets(targets, config.tasks)
         if "miou" in wanted and channels > 1:
             self._require_metrics_fit(wanted, "segmentation")
             assert labels is not None

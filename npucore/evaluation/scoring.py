@@ -12,6 +12,7 @@ from npucore.contracts.operators import Postprocess
 from npucore.contracts.records import Record, updated
 from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.domains.dataset import Tracker
+from npucore.domains.vision.examples import WorstSamples
 from npucore.domains.vision.fusing import result_names
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.postprocess import Nms, TopK
@@ -19,8 +20,9 @@ from npucore.domains.vision.results import apply_steps, for_each_step
 from npucore.evaluation.reference import ReferenceData
 from npucore.evaluation.variant_scores import VariantScores
 from npucore.host.stopwatch import Stopwatch
+from npucore.metrics import FIGURES
 from npucore.metrics.scorecard import Scorecard
-from npucore.results.comparison import Disagreement, VariantResult
+from npucore.results.comparison import Disagreement, Example, VariantResult
 from npucore.results.generation import DecodeScores
 from npucore.runtime.streaming import Infer, Inference, stream
 
@@ -54,6 +56,9 @@ class Scores(Record):
     task_outputs: tuple[str, ...] = ()
     """The outputs that the task's metrics speak for."""
     task_trials: int = 0
+    task_figures: dict[str, float] = {}
+    """The task's further figures against float, such as those of a detector's masks."""
+    examples: tuple[Example, ...] = ()
     decode: DecodeScores | None = None
 
 
@@ -78,7 +83,9 @@ def score(
     outputs = _comparable_outputs(steps.shown_specs(model.outputs), pipeline)
     # Behind a fused step, the tensors are no longer those that the graph and the config speak of.
     known = ({}, {}) if fused_steps else (reference.output_kinds, reference.tasks)
-    scorecard = Scorecard(outputs, *known)
+    stated = {} if fused_steps else reference.stated_tasks
+    scorecard = Scorecard(outputs, *known, stated)
+    worst = WorstSamples(stated if reference.shows_outputs else {})
     task = reference.new_task(pipeline)
     added_metrics = reference.new_metrics()
     by_variant = VariantScores(dataset.preparer.variants, scorecard.real_outputs)
@@ -94,6 +101,7 @@ def score(
         by_variant.add(prepared, expected, inference.outputs)
         for inputs, wanted, got in steps.inferences(prepared.inputs, expected, inference.outputs):
             scorecard.add(wanted, got, inputs)
+            worst.add(prepared.where, wanted, got)
             for metric in added_metrics.values():
                 metric.add(wanted, got)
         tile += 1
@@ -122,6 +130,8 @@ def score(
         disagreements=task.disagreements if task else (),
         warnings=tuple(scorecard.warnings()),
         task_outputs=tuple(task.outputs_read(scorecard.real_outputs)) if task else (),
+        task_figures={name: task_metrics[name] for name in FIGURES.keys() & task_metrics},
+        examples=worst.examples(),
         task_trials=task.trials if task else 0,
     )
 

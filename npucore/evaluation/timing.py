@@ -2,10 +2,14 @@
 
 from npucore.contracts.artifacts import Latency, LayerTime
 from npucore.contracts.bundle import Manifest
+from npucore.contracts.precision import Precision
+from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import updated
 from npucore.data.variants import resized
 from npucore.domains.dataset import Dataset
 from npucore.evaluation.parallel.scheduler import RowSession
+from npucore.latency.layers import read_layers
+from npucore.latency.planned import as_expected
 from npucore.project.project import Project
 from npucore.results.comparison import ComparedRow
 from npucore.runtime.sessions import Deployment
@@ -45,8 +49,25 @@ def with_latency(
         row,
         latency=latency,
         estimate=None if latency is manifest.estimate else manifest.estimate,
+        fp16_speedup=_fp16_speedup(project, deployment, latency),
         token_speed=speed,
         variants=variants,
         layers=layers,
         warnings=(*row.warnings, *remarks),
     )
+
+
+def _fp16_speedup(
+    project: Project, deployment: Deployment, latency: Latency | None
+) -> float | None:
+    row, manifest = deployment.row, deployment.bundle.manifest
+    is_predicted = latency is not None and latency.source == "predicted"
+    is_network_alone = not (manifest.parts or row.fuse)
+    if not (is_predicted and is_network_alone and row.recipe.has_integers):
+        return None
+    if latency is None or Precision.FP16 not in row.rules.precisions:
+        return None
+    layers = read_layers(project.model.path)
+    in_fp16 = as_expected(layers, Recipe(precision=Precision.FP16), row.rules).workload()
+    other, _ = project.forecaster(row).latency(in_fp16, None)
+    return other.p50_ms / latency.p50_ms if other else None

@@ -55,7 +55,7 @@ def plan_postprocessing(
                 left[label] = f"Its graph cannot be written: {error.__cause__ or error}"
     graphs, results = [], list(outputs)
     if model is not None:
-        names = names_of_results(list(going)[-1])
+        names = names_of_results(*list(going.items())[-1])
         graphs.append(StepGraph("postprocess", model, names))
         results = [
             describe(value).model_copy(update={"name": name})
@@ -63,16 +63,18 @@ def plan_postprocessing(
         ]
     done = [step for label, step in pipeline.postprocess.items() if label not in left]
     if done and isinstance(done[-1], Nms):
-        graphs += _boxes_to_frame(results[0], done[-1], ahead, is_tile=bool(pipeline.tiling))
+        graphs += _boxes_to_frame(results, done[-1], ahead, is_tile=bool(pipeline.tiling))
     return Postprocessing(graphs, results, left)
 
 
 def _boxes_to_frame(
-    boxes: TensorSpec, nms: Nms, ahead: Preprocessing, *, is_tile: bool
+    results: Sequence[TensorSpec], nms: Nms, ahead: Preprocessing, *, is_tile: bool
 ) -> list[StepGraph]:
-    """Return the graph that maps boxes back to the application's frame, if they need one."""
-    clip_to = ahead.frame_size if nms.clip and not is_tile else None
+    """Return the graphs that map boxes and keypoints to the application's frame, if need be."""
+    clip_to = ahead.frame_size if nms.clips and not is_tile else None
     if clip_to is None and ahead.geometry == Geometry(ahead.geometry.size):
         return []
-    model = boxes_to_image_model(boxes, ahead.geometry, clip_to)
-    return [StepGraph("boxes-to-frame", model, ["boxes"])]
+    clips = {"boxes": clip_to, "keypoints": None}
+    placed = (spec for spec in results if spec.name in clips)
+    models = {s.name: boxes_to_image_model(s, ahead.geometry, clips[s.name]) for s in placed}
+    return [StepGraph(f"{name}-to-frame", model, [name]) for name, model in models.items()]

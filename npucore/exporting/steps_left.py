@@ -41,6 +41,8 @@ _DEFINITIONS = {
     "decoder itself, as ONNX in base64.",
     "nms": "In each class, keep the boxes above min_score that overlap no better one by more than "
     "iou. Keep the best max_boxes, and map them back to the image.",
+    "yolo": "Decode the head of an Ultralytics model for task, and go on as nms does. Each box "
+    "that is kept has its keypoints, its angle, or a mask that its coefficients mix.",
     "crop_rois": "Cut the best max_rois boxes out of the image, and resize each to size, with "
     "OpenCV's bilinear interpolation.",
 }

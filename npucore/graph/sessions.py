@@ -5,6 +5,8 @@ from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from npucore.contracts.artifacts import Execution
 from npucore.contracts.sessions import FunctionSession
 from npucore.contracts.tensors import Sample
@@ -64,7 +66,9 @@ def cpu_session(model: Path | bytes, *, optimise: bool = True, threads: int = 0)
 def infer(session: Any, sample: Sample) -> Sample:
     """Return the outputs of an `onnxruntime.InferenceSession` for one sample, by name."""
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, dict(sample)), strict=True))
+    # Arithmetic on an array without axes gives a scalar, which ONNX Runtime refuses.
+    feeds = {name: np.asarray(content) for name, content in sample.items()}
+    return dict(zip(names, session.run(names, feeds), strict=True))
 
 
 class OnnxSession(FunctionSession):

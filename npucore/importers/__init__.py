@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 
 from npucore.contracts.extension import Importer
+from npucore.importers.hugging_face import ImageModelFolder
 from npucore.importers.pytorch import ExportedProgram
-from npucore.importers.tensorflow import FrozenGraph, Keras, SavedModel, TfLite
+from npucore.importers.tensorflow import FrozenGraph, Keras, SavedModel
+from npucore.importers.tflite import TfLite
 
 IMPORTERS: Mapping[str, Importer] = {
     "PyTorch": ExportedProgram(),
@@ -12,4 +14,5 @@ IMPORTERS: Mapping[str, Importer] = {
     "TensorFlow frozen graph": FrozenGraph(),
     "Keras": Keras(),
     "TFLite": TfLite(),
+    "Hugging Face": ImageModelFolder(),
 }

@@ -7,7 +7,7 @@ from typing import Any
 from npucore.contracts.tensors import Array, Sample
 from npucore.importers.extras import require
 
-_OPSET = 18  # This is the oldest opset that the exporter writes without converting.
+OPSET = 18  # This is the oldest opset that the exporter writes without converting.
 
 
 class ExportedProgram:
@@ -23,7 +23,7 @@ class ExportedProgram:
         """Write `onnx`, and return a function that runs the program in PyTorch."""
         torch, _, trees = require("torch", "torch", "onnxscript", "torch.utils._pytree")
         program = torch.export.load(path)
-        torch.onnx.export(program, opset_version=_OPSET, dynamo=True, verbose=False).save(onnx)
+        torch.onnx.export(program, opset_version=OPSET, dynamo=True, verbose=False).save(onnx)
 
         def run(sample: Sample) -> Sequence[Array]:
             tensors = [torch.from_numpy(array) for array in sample.values()]

@@ -4,15 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from npucore.contracts.errors import BackendError, listed
 from npucore.contracts.tensors import Array, Sample
 from npucore.importers.extras import require
 
 _Shapes: TypeAlias = Mapping[str, Sequence[int]]
 _Model: TypeAlias = Callable[[Sample], Sequence[Array]]
-_OPSET = 17
+OPSET = 17
 _NEVER_OUTPUTS = {"Assert", "Const", "NoOp", "Placeholder"}
 
 
@@ -23,7 +21,7 @@ def _from_function(
     tf, tf2onnx = require("tensorflow", "tensorflow", "tf2onnx")
     signature = [tf.TensorSpec(shapes.get(s.name, s.shape), s.dtype, s.name) for s in specs]
     traced = tf.function(function, autograph=False)
-    tf2onnx.convert.from_function(traced, signature, opset=_OPSET, output_path=str(onnx))
+    tf2onnx.convert.from_function(traced, signature, opset=OPSET, output_path=str(onnx))
 
     def run(sample: Sample) -> Sequence[Array]:
         results = traced(*[tf.constant(sample[spec.name]) for spec in specs])
@@ -105,30 +103,3 @@ class Keras:
             return model(keras.tree.pack_sequence_as(model.input, tensors), training=False)
 
         return _from_function(call, specs, shapes, onnx)
-
-
-class TfLite:
-    """Reads a TensorFlow Lite model."""
-
-    def takes(self, path: Path) -> bool:
-        """Return whether `path` is a .tflite file."""
-        return path.suffix.lower() == ".tflite"
-
-    def convert(self, path: Path, shapes: _Shapes, onnx: Path) -> _Model:
-        """Write `onnx`, and return a function that runs the model in LiteRT."""
-        tf2onnx, litert = require("tensorflow", "tf2onnx", "ai_edge_litert.interpreter")
-        interpreter = litert.Interpreter(model_path=str(path))
-        proto, _ = tf2onnx.convert.from_tflite(str(path), opset=_OPSET, output_path=str(onnx))
-        inputs = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
-        outputs = {detail["name"]: detail["index"] for detail in interpreter.get_output_details()}
-
-        def run(sample: Sample) -> Sequence[Array]:
-            for name, array in sample.items():
-                interpreter.resize_tensor_input(inputs[name], array.shape)
-            interpreter.allocate_tensors()
-            for name, array in sample.items():
-                interpreter.set_tensor(inputs[name], array)
-            interpreter.invoke()
-            return [np.array(interpreter.get_tensor(outputs[o.name])) for o in proto.graph.output]
-
-        return run

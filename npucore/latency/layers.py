@@ -35,6 +35,8 @@ class Layer(Record):
     macs: int = 0
     groups: int = 1
     kernel: Shape = ()
+    steps: int = 0
+    """The steps of a recurrent layer, in all its directions."""
 
 
 def read_layers(path: Path) -> list[Layer]:
@@ -67,6 +69,8 @@ def _layer_of(node: "ir.Node", first_readers: Mapping["ir.Value", "ir.Node"]) ->
     weights = () if largest is None else constants[largest]
     follows_layer = bool(producers) and is_op(producers[0], "Conv", "ConvTranspose", "Gemm", "Add")
     is_convolution = is_op(node, "Conv", "ConvTranspose")
+    is_recurrent = is_op(node, "GRU", "LSTM", "RNN") and None not in inputs
+    steps, macs = _recurrence(node) if is_recurrent else (0, count_macs(node) or 0)
     return Layer(
         name=str(node.name),
         op_type=node.op_type,
@@ -78,7 +82,17 @@ def _layer_of(node: "ir.Node", first_readers: Mapping["ir.Value", "ir.Node"]) ->
         is_output=any(value.is_graph_output() for value in node.outputs),
         is_fused=is_op(node, "Relu", "Clip") and follows_layer and sole_reader(varying[0]) is node,
         is_sized=None not in (*inputs, *outputs) and not subgraphs(node),
-        macs=count_macs(node) or 0,
+        macs=macs,
+        steps=steps,
         groups=node.attributes.get_int("group", 1) if is_convolution else 1,
         kernel=weights[2:] if is_convolution else (),
     )
+
+
+def _recurrence(node: "ir.Node") -> tuple[int, int]:
+    """Return the steps and the multiply-accumulates of a recurrent layer."""
+    from npucore.graph.editing import static_shape
+
+    data, weights, recurrent = (static_shape(value) or (0,) for value in node.inputs[:3])
+    steps = data[node.attributes.get_int("layout", 0)] * weights[0]
+    return steps, math.prod(data[:2]) * (math.prod(weights) + math.prod(recurrent))

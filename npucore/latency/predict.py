@@ -12,6 +12,7 @@ from npucore.contracts.precision import Precision
 from npucore.latency.fitting import time_of
 from npucore.latency.memory import least_ms, streaming_doubts, streaming_ms
 from npucore.latency.refining import Measurement, refine, similarity
+from npucore.latency.work import CHAIN_OF_A_STEP
 
 # No timings tell how far each of these can be off. The factors are our judgement.
 _FEW_TIMINGS_DOUBT = 1.25
@@ -226,4 +227,6 @@ def _unlike_the_timings(workload: Workload, model: LatencyModel) -> dict[str, fl
     untimed = {op: n for op, n in workload.operators.items() if op not in model.operators}
     if sum(untimed.values()) > _LARGE_SHARE * sum(workload.operators.values()):
         remarks.append(f"no timed model has {listed(sorted(untimed))}.")
+    if workload.operators.keys() & CHAIN_OF_A_STEP:
+        remarks.append("no recurrent layer was timed, so each step counts as a few plain layers.")
     return dict.fromkeys(remarks, _UNLIKE_DOUBT)

@@ -35,7 +35,9 @@ LAYER_OPS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 _VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 _COPIES = frozenset({"Concat", "Gather", "Pad", "Slice", "Split"})
 # The arithmetic of these is not in the size of their tensors.
-_UNCOUNTED = frozenset({"Attention", "DFT", "Einsum", "GRU", "LSTM", "RNN", "STFT"})
+_UNCOUNTED = frozenset({"Attention", "DFT", "Einsum", "STFT"})
+# The nodes of one step that wait for each other, if the layer is unrolled.
+CHAIN_OF_A_STEP = {"GRU": 7, "LSTM": 7, "RNN": 3}
 _MACS_THAT_HIDE_A_BYTE = 300
 _THIN = 4
 
@@ -52,6 +54,11 @@ def work_of(layer: Layer, precision: Precision) -> Counter[str]:
     work["io_bytes"] += width * written if layer.is_output else 0
     if layer.op_type in _VIEWS:
         work["reorder_bytes"] = width * written
+        return work
+    if layer.steps:
+        weight_bytes = math.prod(layer.weights) * precision.weight_bits // 8
+        work.update(layers=layer.steps * CHAIN_OF_A_STEP[layer.op_type], weight_bytes=weight_bytes)
+        work.update(macs=layer.macs, padded_macs=layer.macs, vector_bytes=width * written)
         return work
     work["layers"] = 1
     if layer.op_type in LAYER_OPS:
@@ -122,7 +129,7 @@ def _longest_chain(layers: Sequence[Layer]) -> set[str]:
     previous: dict[str, str | None] = {}
     for layer in layers:
         previous[layer.name] = max(layer.sources, key=lambda name: depth.get(name, 0), default=None)
-        depth[layer.name] = depth.get(previous[layer.name], 0) + 1
+        depth[layer.name] = depth.get(previous[layer.name], 0) + max(layer.steps, 1)
     chain = set()
     name = max(depth, key=depth.__getitem__)
     while name is not None:

@@ -1,5 +1,30 @@
 """Measure fidelity to the reference, and task metrics with their intervals."""
 
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    """A task's own measure of an output, with the limits that hold where no gate does."""
+
+    title: str
+    decimals: int
+    limit: float
+    """The limit against the float model."""
+    most_drop: float
+    """The most that a row may lose to the float model, against labels."""
+    is_error: bool = False
+    """True if less is better."""
+
+
+FIGURES = {
+    "keypoint_error": Figure("Keypoint error %", 2, 1.0, 0.25, is_error=True),
+    "angle_error": Figure("Angle error °", 2, 2.0, 0.5, is_error=True),
+    "mask_iou": Figure("Mask IoU %", 1, 95.0, 1.0),
+    "psnr_db": Figure("PSNR dB", 1, 35.0, 0.5),
+    "ssim": Figure("SSIM", 4, 0.95, 0.01),
+    "si_sdr_db": Figure("SI-SDR dB", 1, 25.0, 0.5),
+    "rank_correlation": Figure("Rank correlation", 4, 0.99, 0.01),
+}
 TASK_METRICS = {
     "top1": "classification",
     "top5": "classification",

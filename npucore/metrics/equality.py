@@ -3,7 +3,8 @@
 import numpy as np
 
 from npucore.contracts.assessment import OutputTask
-from npucore.contracts.tensors import Array, looks_channels_last
+from npucore.contracts.tensors import Array
+from npucore.metrics.masks import classes_in, threshold_for
 
 COUNTED_TASKS: frozenset[OutputTask] = frozenset({"indices", "mask", "whole_numbers"})
 """The outputs that are judged by how many of their values are equal, and never in decibels."""
@@ -23,9 +24,8 @@ class Equality:
     def add(self, expected: Array, actual: Array) -> None:
         """Count one inference."""
         if self._is_mask and not self._is_whole:
-            has_unit_range = bool(expected.min() >= 0 and expected.max() <= 1)
-            threshold = 0.5 if self._is_probability or has_unit_range else 0.0
-            expected, actual = _classes_in(expected, threshold), _classes_in(actual, threshold)
+            threshold = 0.5 if self._is_probability else threshold_for(expected)
+            expected, actual = classes_in(expected, threshold), classes_in(actual, threshold)
         if self._is_mask:  # The background would let an empty mask pass.
             is_set = (expected != 0) | (actual != 0)
             expected, actual = expected[is_set], actual[is_set]
@@ -36,12 +36,3 @@ class Equality:
     def percent(self) -> float:
         """Return the share of equal values. Two empty masks are equal."""
         return 100 * self._equal / self.compared if self.compared else 100.0
-
-
-def _classes_in(scores: Array, threshold: float) -> Array:
-    """Return the best channel of each pixel, or else whether each score passes `threshold`."""
-    if scores.ndim == 4:
-        channels = -1 if looks_channels_last(scores.shape) else 1
-        if scores.shape[channels] > 1:
-            return np.asarray(scores.argmax(channels))
-    return scores > threshold

@@ -1,6 +1,6 @@
 """Gather the fidelity of all of a row's outputs, one inference at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -8,8 +8,10 @@ from npucore.contracts.artifacts import OutputKind
 from npucore.contracts.assessment import OutputFidelity, OutputTask, Slice
 from npucore.contracts.records import updated
 from npucore.contracts.tensors import Array, Sample, TensorSpec
+from npucore.metrics import FIGURES
 from npucore.metrics.equality import COUNTED_TASKS, Equality
 from npucore.metrics.fidelity import Fidelity
+from npucore.metrics.figures import FIGURES_BY_TASK
 
 # Below this, the noise in a slice is a third of its signal or more.
 _LOST_SLICE_DB = 10.0
@@ -20,8 +22,11 @@ _LIKELY = 0.5
 class _OutputScore:
     """Accumulates the figures that suit one output."""
 
-    def __init__(self, spec: TensorSpec, kind: OutputKind, task: OutputTask) -> None:
+    def __init__(
+        self, spec: TensorSpec, kind: OutputKind, task: OutputTask, is_stated: bool
+    ) -> None:
         self.task, self._kind = task, kind
+        self._figures = FIGURES_BY_TASK[task]() if is_stated and task in FIGURES_BY_TASK else None
         self.is_one_number = set(spec.shape) == {1}
         is_probability = kind.content in {"distribution", "decision"}
         # A class that never becomes likely has only noise to show.
@@ -36,6 +41,8 @@ class _OutputScore:
 
     def add(self, expected: Array, actual: Array) -> None:
         self._fidelity.add(expected, actual)
+        if self._figures is not None:
+            self._figures.add(expected, actual)
         if self._equality is not None:
             self._equality.add(expected, actual)
         if self._kind.content == "decision":
@@ -50,7 +57,8 @@ class _OutputScore:
         self._fidelity.end_sample()
 
     def result(self) -> OutputFidelity:
-        result = updated(self._fidelity.result(), task=self.task)
+        figures = self._figures.results() if self._figures else {}
+        result = updated(self._fidelity.result(), task=self.task, figures=figures)
         if self._equality is not None:
             equal, compared = self._equality.percent, self._equality.compared
             return updated(result, equal_values=equal, values=compared, worst_slice=None)
@@ -69,11 +77,16 @@ class Scorecard:
         outputs: Sequence[TensorSpec],
         kinds: Mapping[str, OutputKind] | None = None,
         tasks: Mapping[str, OutputTask] | None = None,
+        stated: Collection[str] = (),
     ) -> None:
+        """The `stated` outputs, whose task the user has named, get that task's figures too."""
         kinds, tasks = kinds or {}, tasks or {}
         self._outputs = {
             spec.name: _OutputScore(
-                spec, kinds.get(spec.name, OutputKind()), tasks.get(spec.name, "values")
+                spec,
+                kinds.get(spec.name, OutputKind()),
+                tasks.get(spec.name, "values"),
+                spec.name in stated,
             )
             for spec in outputs
         }
@@ -117,7 +130,8 @@ class Scorecard:
             "equal_values": [output.equal_values for output in outputs.values()],
         }
         known = {name: [v for v in values if v is not None] for name, values in figures.items()}
-        return {name: min(values) for name, values in known.items() if values}
+        worst = {name: min(values) for name, values in known.items() if values}
+        return worst | worst_figures(output.figures for output in outputs.values())
 
     def warnings(self) -> Iterator[str]:
         """Yield a warning for each output whose good total hides a ruined slice."""
@@ -128,6 +142,14 @@ class Scorecard:
                     f"axis {worst.axis} has only {worst.sqnr_db:.1f} dB. If it joins values of "
                     "very different sizes, split it, or give its last nodes more bits."
                 )
+
+
+def worst_figures(each: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Return each figure for its worst output."""
+    worst: dict[str, float] = {}
+    for name, value in (pair for figures in each for pair in figures.items()):
+        worst[name] = (max if FIGURES[name].is_error else min)(value, worst.get(name, value))
+    return worst
 
 
 def lost_slice(output: OutputFidelity) -> Slice | None:

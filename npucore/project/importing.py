@@ -1,24 +1,40 @@
 """Import another framework's model as ONNX, through the cache."""
 
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
 
 from npucore.config import DEFAULT_TIMEOUT_S
 from npucore.config.rows.extensions import Extensions
 from npucore.contracts.errors import BackendError, InputError, UnavailableError
+from npucore.contracts.tensors import Sample, TensorSpec
 from npucore.host.cache import Cache
 from npucore.host.proxy import open_server
+from npucore.host.tensor_files import write_arrays
 from npucore.results.files import ImportResult
 
-_CONVERTER_PACKAGES = ("torch", "onnxscript", "tf2onnx", "keras")
+SampleSource: TypeAlias = Callable[[Sequence[TensorSpec]], list[Sample]]
+"""A function from a model's inputs to a few of the user's samples."""
+
+_CONVERTER_PACKAGES = ("torch", "onnxscript", "tf2onnx", "keras", "timm", "transformers")
 
 
 def import_to_cache(
-    path: Path, shapes: Mapping[str, Sequence[int]], extensions: Extensions, cache: Cache
+    path: Path,
+    shapes: Mapping[str, Sequence[int]],
+    extensions: Extensions,
+    cache: Cache,
+    samples: SampleSource | None = None,
 ) -> ImportResult | None:
-    """Return the model as ONNX in the cache, or None if no importer takes this kind of file."""
+    """Return the model as ONNX in the cache, or None if no importer takes this kind of file.
+
+    It is checked on the `samples`, if there are any that fit, and else on seeded noise.
+    """
     importers = extensions.importers()
     name = next((name for name in importers if importers[name].takes(path)), None)
     if name is None:
@@ -26,8 +42,8 @@ def import_to_cache(
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     content = path.parent if path.name == "saved_model.pb" else path
-    inputs = content, name, shapes, extensions, _versions()
-    decibels, entry = cache.step("import", _convert, *inputs, path=path)
+    inputs = content, name, shapes, extensions, _versions(), samples is None
+    decibels, entry = cache.step("import", _convert, *inputs, path=path, samples=samples)
     return ImportResult(model=entry.path / "model.onnx", format=name, sqnr_db=decibels)
 
 
@@ -38,24 +54,42 @@ def _convert(
     shapes: Mapping[str, Sequence[int]],
     extensions: Extensions,
     versions: Mapping[str, str],
+    is_on_noise: bool,
     *,
     path: Path,
+    samples: SampleSource | None,
 ) -> float:
     from npucore.project.import_server import ImportServer
 
     with open_server(ImportServer, DEFAULT_TIMEOUT_S) as server:
         try:
-            return server.convert(
+            specs = server.convert(
                 importer=importer,
                 extensions=extensions.options,
                 path=path.absolute(),
                 shapes=shapes,
                 onnx=folder / "model.onnx",
             )
+            with tempfile.TemporaryDirectory() as scratch:
+                chosen = (samples(specs) if samples else []) or [_noise(specs)]
+                files = [Path(scratch, f"{at}.npz") for at in range(len(chosen))]
+                for file, sample in zip(files, chosen, strict=True):
+                    write_arrays(file, sample)
+                return server.check(samples=files)
         except UnavailableError as error:
             raise InputError(f"{path}: {error}") from error
         except BackendError as error:
             raise InputError(f"{path}: {importer} import failed: {error}") from error
+
+
+def _noise(specs: Sequence[TensorSpec]) -> Sample:
+    random = np.random.default_rng(0)
+    return {
+        spec.name: np.asarray(
+            random.random(spec.static_shape) * (128 if "int8" in spec.dtype else 2), spec.dtype
+        )
+        for spec in specs
+    }
 
 
 def _versions() -> dict[str, str]:

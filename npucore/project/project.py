@@ -1,6 +1,7 @@
 """Open a config. Every command that takes one starts from the `Project` here."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
@@ -266,13 +267,25 @@ class Project:
                 converted = convert_folder(config.model, config.language, self.cache)
             self.domain = Text(converted.processor)
             return Source(converted.decoder, converted.decoder.stem)
-        imported = import_to_cache(config.model, config.shapes, self.extensions, self.cache)
+        samples = self._samples_for_import if config.calibration or config.evaluation else None
+        inputs = config.model, config.shapes, self.extensions, self.cache
+        imported = import_to_cache(*inputs, samples)
         if imported is None:
             return self._source_at(config.model)
         decibels = imported.sqnr_db
         agreement = "exactly" if decibels >= SQNR_LIMIT_DB else f"to {decibels:.0f} dB"
         self.notes.append(f"Imported from {imported.format}, whose outputs it matches {agreement}.")
         return self._source_at(imported.model)
+
+    def _samples_for_import(self, inputs: Sequence[TensorSpec]) -> list[Sample]:
+        """Return a few of the samples in files, unless they need the config's edits to fit."""
+        spec = self.config.calibration or self.config.evaluation
+        preparer = InputPreparer(inputs, inputs, pipeline=self.pipeline, domain=self.domain)
+        with suppress(InputError):
+            if spec is not None and spec.path is not None and not self.config.state:
+                dataset = open_dataset(spec, preparer, key="", scratch=self.scratch)
+                return [next(iter(dataset.pick([at]))) for at in spread(len(dataset), 4)]
+        return []
 
     def _source_at(self, path: Path) -> Source:
         """Return the file with its SHA-256, or a digest that covers its external weights too."""

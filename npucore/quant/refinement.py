@@ -15,10 +15,10 @@ from npucore.contracts.tensors import Array
 from npucore.graph.editing import constant, operand
 from npucore.graph.weights import set_lazy_weights
 from npucore.host.threads import map_on_all_cores
+from npucore.quant import block_grid
 from npucore.quant.algorithms.adaptive_rounding import plan_turns, round_adaptively
 from npucore.quant.algorithms.bias_correction import corrected_bias
 from npucore.quant.algorithms.unseen_data import input_gains
-from npucore.quant.blocks import grid
 from npucore.quant.blocks.layers import block_layers
 from npucore.quant.blocks.rounding import round_in_blocks
 from npucore.quant.context import QuantizerContext
@@ -71,7 +71,7 @@ def _refined(
     if size := context.block_size(layer.node):
         steps = layer.weight / scales.reshape(-1)
         is_free = context.rules.scheme(16).block_scales == "free"
-        if grid.multipliers_of(steps, size, is_free=is_free).all():
+        if block_grid.multipliers_of(steps, size, is_free=is_free).all():
             return None, None  # Another tool or an earlier variant has rounded them.
         turns = None
         if is_adaptive:

@@ -9,6 +9,7 @@ from npucore.metrics import (
     AGREEMENT_METRICS,
     DECODE_KL_DIVERGENCE,
     FIDELITY_METRICS,
+    FIGURES,
     KL_DIVERGENCE,
     METRIC_TITLES,
     TASK_METRICS,
@@ -37,6 +38,25 @@ def _interval(row: ComparedRow) -> str | None:
     return interval(row.latency) if row.latency and row.latency.source == "predicted" else None
 
 
+def _against_float(rows: Sequence[ComparedRow]) -> list[tuple[str, str, Callable[[float], str]]]:
+    """Return the title, the name and the format of each agreement, and of the tasks' figures."""
+    figures = (name for name in FIGURES if not any(name in row.drops for row in rows))
+    return [
+        *((f"{title} %", name, "{:.1f}".format) for name, title in AGREEMENT_METRICS.items()),
+        *((metric_title(name), name, partial(metric_figure, name)) for name in figures),
+    ]
+
+
+def _speedup(rows: Sequence[ComparedRow], row: ComparedRow) -> str | None:
+    """A prediction is held against our own for fp16, and a timing against that of an fp16 row."""
+    speedup, own = row.fp16_speedup, row.latency
+    for other in rows if own and own.source == "measured" and own.p50_ms else ():
+        is_twin = other.target == row.target and other.executor == row.executor
+        if own and other is not row and is_twin and other.precision == "fp16" and other.latency:
+            speedup = other.latency.p50_ms / own.p50_ms
+    return None if speedup is None else f"{speedup:.2f}"
+
+
 def _estimate(source: str, row: ComparedRow) -> str | None:
     if row.estimate is None or row.estimate.source != source:
         return None
@@ -60,13 +80,18 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
 
     def add_drop(name: str) -> None:
         is_share = name != "perplexity"
-        add_metric(metric_title(name) + (" %" if is_share else ""), name)
+        show = partial(metric_figure, name) if name in FIGURES else "{:.1f}".format
+        unit = " %" if is_share and name not in FIGURES else ""
+        add_metric(metric_title(name) + unit, name, show)
         drops = {row.name: row.drops[name] for row in rows if name in row.drops}
-        references = {row: f"{drop.reference:.1f}" for row, drop in drops.items()}
+        references = {row: show(drop.reference) for row, drop in drops.items()}
         add("  reference", lambda row: references.get(row.name))
         has_interval = any(drop.low is not None for drop in drops.values())
         title = "  drop" if is_share else "  rise"
-        add(f"{title} [95%]" if has_interval else title, lambda row: _drop(drops.get(row.name)))
+        add(
+            f"{title} [95%]" if has_interval else title,
+            lambda row: _drop(name, drops.get(row.name)),
+        )
 
     if any(row.status != "ok" for row in rows):
         add("Status", lambda row: row.status)
@@ -80,16 +105,15 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
     add("Samples", lambda row: str(row.samples or NOTHING))
     add_metric("SQNR dB", "sqnr_db", decibels)
     add_metric("  worst slice", "worst_slice_sqnr_db", decibels)
-    add_metric("PSNR dB", "psnr_db", decibels)
     add_metric("Cosine", "cosine", cosine)
     add_metric("  of embeddings", "embedding_cosine", cosine)
     add_metric(metric_title(KL_DIVERGENCE), KL_DIVERGENCE, partial(metric_figure, KL_DIVERGENCE))
     add_metric("  in decode", DECODE_KL_DIVERGENCE, partial(metric_figure, KL_DIVERGENCE))
-    for name, title in AGREEMENT_METRICS.items():
-        add_metric(f"{title} %", name)
+    for title, name, show in _against_float(rows):
+        add_metric(title, name, show)
     for name in dict.fromkeys(name for row in rows for name in row.drops):
         add_drop(name)
-    known = {*FIDELITY_METRICS, *TASK_METRICS, *AGREEMENT_METRICS, "psnr_db"}
+    known = {*FIDELITY_METRICS, *TASK_METRICS, *AGREEMENT_METRICS, *FIGURES}
     known |= {KL_DIVERGENCE, DECODE_KL_DIVERGENCE}
     for name in dict.fromkeys(name for row in rows for name in row.metrics if name not in known):
         add_metric(name, name, "{:.4g}".format)
@@ -98,6 +122,7 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
     add("Latency ms", lambda row: milliseconds(row.latency.p50_ms) if row.latency else None)
     add("  source", lambda row: latency_source(row.latency) if row.latency else None)
     add("  80% interval", _interval)
+    add("  times FP16's speed", partial(_speedup, rows))
     add("  p90, p99", _tail_latency)
     add("  vendor's est.", partial(_estimate, "vendor_estimate"))
     add("  lower bound", partial(_estimate, "roofline"))
@@ -155,9 +180,9 @@ _FEWER_SAMPLES_CELLS: list[tuple[str, Callable[[ComparedRow], str | None]]] = [
 ]
 
 
-def _drop(drop: Drop | None) -> str | None:
-    if drop is None:
-        return None
+def _drop(name: str, drop: Drop | None) -> str | None:
+    if drop is None or name in FIGURES:
+        return metric_figure(name, drop.drop) if drop else None
     interval = "" if drop.low is None else f" [{drop.low:z.1f}, {drop.high:z.1f}]"
     return f"{drop.drop:z.1f}{interval}"
 

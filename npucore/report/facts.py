@@ -8,6 +8,7 @@ from npucore.contracts.artifacts import Latency, Repair, Rewritten
 from npucore.contracts.assessment import Fitness, OutputFidelity
 from npucore.contracts.errors import counted, listed
 from npucore.metrics import (
+    FIGURES,
     KL_DIVERGENCE,
     METRIC_TITLES,
 )
@@ -54,13 +55,15 @@ def cosine(value: float) -> str:
 
 def metric_title(name: str) -> str:
     """Return the name under which a metric is shown."""
-    return METRIC_TITLES.get(name, name)
+    return FIGURES[name].title if name in FIGURES else METRIC_TITLES.get(name, name)
 
 
 def metric_figure(name: str, value: float) -> str:
     """Return an SQNR, an agreement or a task's metric, most of which are percentages."""
     if name == "sqnr_db":
         return decibels(value)
+    if name in FIGURES:
+        return f"{value:z.{FIGURES[name].decimals}f}"
     if name == KL_DIVERGENCE:
         return f"{value:.4f}"
     return f"{value:.4g}" if name == "perplexity" else f"{value:.1f}%"

@@ -49,6 +49,16 @@ class Disagreement(Record):
     picture: str = Field("", exclude=True, repr=False)
 
 
+class Example(Record):
+    """One of the samples on which an output is furthest from the reference's."""
+
+    sample: str
+    output: str
+    sqnr_db: float
+    pictures: tuple[str, ...] = Field((), exclude=True, repr=False)
+    """The reference's output and the row's, as data URIs."""
+
+
 class SharedScores(Record):
     """Holds a row's metrics on the samples that every row of the report ran."""
 
@@ -76,6 +86,8 @@ class ComparedRow(BuiltRow):
     latency: Latency | None = None
     estimate: Latency | None = None
     """The compiler's estimate or our lower bound, if `latency` is something else."""
+    fp16_speedup: float | None = None
+    """How many times faster than in fp16 on the same chip a predicted latency is."""
     token_speed: TokenSpeed | None = None
     """A language model's speed, from the latencies of its variants."""
     variants: dict[str, VariantResult] = {}
@@ -83,6 +95,7 @@ class ComparedRow(BuiltRow):
     pipeline: tuple[StepReport, ...] = ()
     unfused: Unfused | None = None
     disagreements: tuple[Disagreement, ...] = ()
+    examples: tuple[Example, ...] = ()
     layers: tuple[LayerTime, ...] = ()
     trace: str | None = None
     """The file that holds `layers` as a Chrome trace, relative to the output folder."""

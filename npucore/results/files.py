@@ -13,13 +13,15 @@ class ImportResult(Document):
     model: Path
     format: str
     sqnr_db: float
-    """The SQNR of the worst output against the framework's own, on a seeded input."""
+    """The SQNR of the worst output against the framework's own, on a few inputs."""
 
 
 class InitResult(Document):
     """The result of `init`."""
 
     config: Path
+    guesses: tuple[str, ...] = ()
+    """The keys and the steps that were guessed, which the file marks with CHANGE."""
 
 
 class ExportResult(Document):

@@ -7,6 +7,7 @@ import numpy as np
 from npucore.contracts.artifacts import Processor
 from npucore.contracts.bundle import Manifest
 from npucore.domains.vision.pipeline import Pipeline
+from npucore.domains.vision.postprocess import Nms
 from npucore.domains.vision.results import TO_IMAGE
 from npucore.host.stopwatch import Stopwatch
 from npucore.results.comparison import StepReport
@@ -25,9 +26,9 @@ def step_reports(
     """Return each step's cost for one image. The network has a time only if `watch` took it."""
     if not watch.seconds:
         return ()
-    postprocess = list(pipeline.postprocess)
-    if pipeline.detects:
-        postprocess.insert(postprocess.index("nms") + 1, TO_IMAGE)
+    postprocess = []
+    for label, step in pipeline.postprocess.items():
+        postprocess += [label, TO_IMAGE] if isinstance(step, Nms) else [label]
     network_bytes = sum(
         math.prod(size or 0 for size in spec.shape) * np.dtype(spec.dtype).itemsize
         for spec in (*manifest.inputs, *manifest.outputs)

@@ -17,10 +17,10 @@ from npucore.graph.editing import constant
 from npucore.graph.sessions import cpu_session, infer
 from npucore.latency.layers import read_layers
 from npucore.latency.planned import as_expected, as_quantized
+from npucore.quant import block_grid
 from npucore.quant.aimet_reader import read_aimet
 from npucore.quant.algorithms.adaptive_rounding import plan_turns
 from npucore.quant.algorithms.unseen_data import input_gains
-from npucore.quant.blocks import grid
 from npucore.quant.blocks.rounding import round_in_blocks
 from npucore.quant.engine import Engine
 from npucore.quant.sensitivity.gradients import gradients
@@ -40,7 +40,7 @@ def in_blocks(model, tmp_path, **recipe):
 
 
 def steps_of(weights):
-    return (weights / grid.channel_scales(weights.T, 8).clip(1e-18)).astype(np.float32)
+    return (weights / block_grid.channel_scales(weights.T, 8).clip(1e-18)).astype(np.float32)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([16, 32]), st.integers(1, 4), st.booleans())
@@ -54,20 +54,22 @@ def test_any_weights_land_on_the_grid_and_stay_there(seed, size, blocks, is_adap
     )
     before = steps.copy()
     round_in_blocks(steps, size, turns if is_adaptive else None, is_free=False)
-    multipliers = grid.multipliers_of(steps, size, is_free=False)
+    multipliers = block_grid.multipliers_of(steps, size, is_free=False)
     assert multipliers.all()
     assert (multipliers.max(0) == 16).all()
     assert set(np.unique(steps / multipliers.repeat(size, 0))) <= set(range(-8, 8))
     if not is_adaptive:  # The search must do at least as well as the scale that clips nothing.
-        cover = np.ceil(grid.covering_scales(grid.in_blocks(before, size), 1)).clip(1, 16)
-        plain = grid.snapped(before, cover.repeat(size, 0))
+        cover = np.ceil(block_grid.covering_scales(block_grid.in_blocks(before, size), 1)).clip(
+            1, 16
+        )
+        plain = block_grid.snapped(before, cover.repeat(size, 0))
         assert np.square(steps - before).sum() <= np.square(plain - before).sum() * 1.0001
 
 
 @given(st.lists(st.integers(-128, 127), min_size=2, max_size=2))
 def test_the_multiplier_that_is_read_off_is_the_largest_that_fits(codes):
     fits = [k for k in range(1, 17) if all(c % k == 0 and -8 <= c // k <= 7 for c in codes)]
-    assert grid.multipliers_of(np.float32(codes)[:, None], 2, is_free=False).item() == max(
+    assert block_grid.multipliers_of(np.float32(codes)[:, None], 2, is_free=False).item() == max(
         fits, default=0
     )
 

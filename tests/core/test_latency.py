@@ -191,13 +191,24 @@ def test_a_model_unlike_the_timed_ones(workspace):
     qnn, ascend = estimated(workspace, "qnn", "ascend", **FP16)
     assert "no batch above 1" in qnn.warnings[0]
     assert ascend.warnings == ()
-    recurrent = (
-        "(float[5,1,8] x) => (float[5,1,1,4] y) { [memory] y = LSTM <hidden_size = 4> (x, w, r) }"
-    )
-    workspace.use(parse(recurrent, w=(1, 16, 8), r=(1, 16, 4)))
+    einsum = """(float[5,1,8] x) => (float[] y) {
+        [memory] y = Einsum <equation = "abc,abc,abc->ab"> (x, x, x) }"""
+    workspace.use(parse(einsum))
     (row,) = estimated(workspace, "qnn")
     assert row.latency is None
     assert "memory cannot be counted" in row.warnings[0]
+
+
+def test_a_recurrent_layer_takes_longer_with_each_step(workspace):
+    times = []
+    for steps in (10, 20, 30):
+        text = f"(float[{steps},1,8] x) => (float[] y) {{ y = LSTM <hidden_size = 4> (x, w, r) }}"
+        workspace.use(parse(text, w=(1, 16, 8), r=(1, 16, 4)))
+        (row,) = estimated(workspace, "qnn", **FP16)
+        assert any("no recurrent layer was timed" in warning for warning in row.warnings)
+        times.append(row.latency.p50_ms)
+    assert times[2] - times[1] == pytest.approx(times[1] - times[0], rel=0.02)
+    assert times[1] > 1.3 * times[0]
 
 
 @pytest.fixture

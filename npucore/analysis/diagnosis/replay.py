@@ -9,7 +9,7 @@ from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor, rounded
 from npucore.contracts.plan import Plan
 from npucore.contracts.tensors import Array, Sample
 from npucore.graph.cones import Cone, cone_of
-from npucore.graph.sessions import cpu_session
+from npucore.graph.sessions import cpu_session, infer
 from npucore.graph.state import state_of
 from npucore.quant.operands import float_outputs
 
@@ -23,8 +23,7 @@ class _Segment:
         self._session = cpu_session(cone.as_onnx(model, constants), threads=1)
 
     def run(self, tensors: Sample) -> Array:
-        result: Array = self._session.run(None, {name: tensors[name] for name in self.inputs})[0]
-        return result
+        return infer(self._session, {name: tensors[name] for name in self.inputs})[self.result]
 
 
 class Replay:

@@ -61,10 +61,15 @@ class Mixer:
         """Halve the noise until a mix passes. Finer steps would fit the samples' own luck."""
         count = 0
         while count < self._last:
-            count = max(self._first_to_reach(self._predicted_db(count) + _RUNG_DB), count + 1)
+            count = self._rung_above(count)
             if (trial := self._mix(count)).passed:
-                return [trial]
+                # The search takes the next one, which has a margin, if it costs hardly more.
+                above = [self._rung_above(count)] if count < self._last else []
+                return [trial, *map(self._mix, above)]
         return []
+
+    def _rung_above(self, count: int) -> int:
+        return max(self._first_to_reach(self._predicted_db(count) + _RUNG_DB), count + 1)
 
     def _aimed(self, wanted_db: float) -> tuple[int, int] | None:
         """Try the mixes that are predicted to pass. Return a count that fails, and one to try."""

@@ -39,6 +39,7 @@ from npucore.host.keys import key_of
 from npucore.latency.planned import as_quantized
 from npucore.metrics import AGREEMENT_SUBJECTS, GOOD_KL_DIVERGENCE, GOOD_SQNR_DB, KL_DIVERGENCE
 from npucore.metrics.fidelity import sqnr_db
+from npucore.metrics.figures import FIGURES_BY_TASK
 from npucore.project.inferences import some_inferences
 from npucore.project.project import Project
 from npucore.quant.algorithms.output_fit import has_gates
@@ -148,7 +149,9 @@ class TrialRunner:
         """Return the SQNR with which a trial passes, or None if other figures decide."""
         gates = self._gates.model_dump(exclude_defaults=True, exclude={LATENCY_GATE})
         limit = gates.pop("min_sqnr_db", GOOD_SQNR_DB)
-        if gates or isinstance(limit, dict) or self._project.domain.makes_every_input:
+        project = self._project
+        has_figures = FIGURES_BY_TASK.keys() & project.config.tasks.values()
+        if gates or isinstance(limit, dict) or has_figures or project.domain.makes_every_input:
             return None
         return float(limit) + self.effort.margin_db
 

@@ -17,6 +17,7 @@ from npucore.domains.language.text_processor import (
     read_tokenizer,
 )
 from npucore.host.cache import Cache
+from npucore.importers.hugging_face import is_image_model
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,10 @@ class ConvertedFolder:
 
 
 def is_model_folder(path: Path) -> bool:
-    """Return True if `path` looks like a Hugging Face folder, of whichever architecture."""
+    """Return True if `path` looks like a language model's folder, of whichever architecture."""
     is_keras = (path / "model.weights.h5").exists()  # That has a config.json too.
-    return any((path / name).is_file() for name in (CONFIG, TOKENIZER_FILE)) and not is_keras
+    has_files = any((path / name).is_file() for name in (CONFIG, TOKENIZER_FILE))
+    return has_files and not is_keras and not is_image_model(path)
 
 
 def convert_folder(folder: Path, language: Language, cache: Cache) -> ConvertedFolder:

@@ -1,6 +1,5 @@
 """Read the JSON files of a Hugging Face folder."""
 
-import json
 from pathlib import Path
 from types import NoneType
 from typing import TypeVar, get_args
@@ -9,9 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from npucore.contracts.errors import InputError
 from npucore.contracts.settings import explain
-from npucore.host.files import read_text
-
-_MAX_BYTES = 16 << 20
+from npucore.host.json_files import read_json_object
 
 
 class Foreign(BaseModel):
@@ -25,14 +22,10 @@ _ForeignT = TypeVar("_ForeignT", bound=Foreign)
 
 def read_json(path: Path, record: type[_ForeignT]) -> _ForeignT:
     """Return the file as `record`. A key that is null takes its default, unless it may be None."""
-    try:
-        content = json.loads(read_text(path, max_bytes=_MAX_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not JSON ({error}). Download it again.") from error
-    if isinstance(content, dict):
-        fields = record.model_fields.items()
-        nullable = {key for key, field in fields if NoneType in get_args(field.annotation)}
-        content = {k: value for k, value in content.items() if value is not None or k in nullable}
+    fields = record.model_fields.items()
+    nullable = {key for key, field in fields if NoneType in get_args(field.annotation)}
+    given = read_json_object(path).items()
+    content = {key: value for key, value in given if value is not None or key in nullable}
     try:
         return record.model_validate(content)
     except ValidationError as error:

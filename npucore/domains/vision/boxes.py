@@ -1,5 +1,6 @@
 """Handle boxes, as (left, top, right, bottom), and lists of detections."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -68,3 +69,16 @@ class Detections:
             beaten = overlaps(self.boxes[[best]], self.boxes[waiting[rivals]])[0] > iou
             waiting = np.delete(waiting, rivals[beaten])
         return self.take(np.array(kept, np.int64))
+
+
+def along_coordinates(pair: tuple[float, float], shape: Sequence[int], neutral: float) -> Array:
+    """Return a (y, x) pair for the last axis of boxes or keypoints. A confidence gets `neutral`."""
+    y, x = pair
+    return np.array([x, y, x, y] if shape[-1] == 4 else [x, y, neutral][: shape[-1]], np.float64)
+
+
+def points_in_image(points: Array, count: int, geometry: Geometry) -> Array:
+    """Return padded keypoints [1, boxes, points, 2 or 3] in the original image's pixels."""
+    moved = points - along_coordinates(geometry.offset, points.shape, 0)
+    moved[:, count:] = 0
+    return np.asarray(moved / along_coordinates(geometry.scale, points.shape, 1), np.float32)

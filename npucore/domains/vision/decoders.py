@@ -49,10 +49,11 @@ def decode(tape: Tape, step: BoxFormat, outputs: Sequence[ir.Value], size: Size)
 
 
 def _yolo_boxes(tape: Tape, rows: ir.Value) -> ir.Value:
-    return _corners(tape, tape.slice(rows, 2, 0, 2), tape.slice(rows, 2, 2, 4))
+    return corners(tape, tape.slice(rows, 2, 0, 2), tape.slice(rows, 2, 2, 4))
 
 
-def _corners(tape: Tape, centres: ir.Value, sizes: ir.Value) -> ir.Value:
+def corners(tape: Tape, centres: ir.Value, sizes: ir.Value) -> ir.Value:
+    """Return boxes as left, top, right and bottom."""
     half = tape("Mul", sizes, 0.5)
     return tape("Concat", tape("Sub", centres, half), tape("Add", centres, half), axis=2)
 
@@ -80,7 +81,7 @@ def _yolov5_head(
     scale = tape.slice(rows, 2, 2, 4)
     priors = np.reshape(anchors, (count, 2)).repeat(height * width, 0)
     sizes = tape("Mul", tape("Mul", scale, scale), 4.0 * priors)
-    return _corners(tape, centres, sizes), _yolov5_scores(tape, rows)
+    return corners(tape, centres, sizes), _yolov5_scores(tape, rows)
 
 
 def _anchor_deltas(tape: Tape, step: BoxFormat, deltas: ir.Value, scores: ir.Value) -> _Decoded:
@@ -91,7 +92,7 @@ def _anchor_deltas(tape: Tape, step: BoxFormat, deltas: ir.Value, scores: ir.Val
     grown = tape("Mul", tape("Exp", tape("Mul", tape.slice(deltas, 2, 2, 4), variances[2:])), sizes)
     if step.activation != "none":
         scores = tape(step.activation.capitalize(), scores)
-    return _corners(tape, moved, grown), tape.slice(scores, 2, 1) if step.background else scores
+    return corners(tape, moved, grown), tape.slice(scores, 2, 1) if step.background else scores
 
 
 def _custom(

@@ -10,6 +10,7 @@ from npucore.domains.vision import preprocess
 from npucore.domains.vision.boxes import DETECTION_NAMES
 from npucore.domains.vision.images import image_shape
 from npucore.domains.vision.pipeline import Pipeline, is_built_in, kind_of
+from npucore.domains.vision.yolo import Yolo
 
 _RESULTS = {
     "softmax": ("probabilities",),
@@ -21,7 +22,9 @@ _RESULTS = {
 
 def has_onnx_form(label: str, step: Operator) -> bool:
     """Return True if the step can be written as ONNX nodes."""
-    return is_built_in(label, step) and (isinstance(step, Preprocess) or kind_of(label) in _RESULTS)
+    return is_built_in(label, step) and (
+        isinstance(step, Preprocess | Yolo) or kind_of(label) in _RESULTS
+    )
 
 
 def obstacle(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> str | None:
@@ -85,15 +88,15 @@ def fusion_of(pipeline: Pipeline, inputs: Sequence[TensorSpec]) -> Fusion:
     return Fusion(before=ahead, after=behind, frame=frame, network_input=inputs[0])
 
 
-def names_of_results(label: str) -> tuple[str, ...]:
+def names_of_results(label: str, step: Operator) -> tuple[str, ...]:
     """Return the output names of a postprocess step that has a form in ONNX."""
-    return _RESULTS[kind_of(label)]
+    return step.result_names if isinstance(step, Yolo) else _RESULTS[kind_of(label)]
 
 
 def result_names(pipeline: Pipeline) -> tuple[str, ...]:
     """Return the output names of the last fused postprocess step, if there is one."""
     fused = [label for label in pipeline.postprocess if label in pipeline.fused]
-    return names_of_results(fused[-1]) if fused else ()
+    return names_of_results(fused[-1], pipeline.postprocess[fused[-1]]) if fused else ()
 
 
 def with_result_names(outputs: Sample, pipeline: Pipeline) -> Sample:

@@ -9,10 +9,11 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.operators import Geometry, Postprocess, Preprocess, Size
 from npucore.contracts.tensors import TensorSpec, is_channels_last
 from npucore.domains.vision import postprocess, preprocess
-from npucore.domains.vision.boxes import DETECTION_NAMES
+from npucore.domains.vision.boxes import DETECTION_NAMES, along_coordinates
 from npucore.domains.vision.decoders import decode, read_decoder
 from npucore.domains.vision.onnx_preprocess import add_step, with_crops_in_resizes
 from npucore.domains.vision.onnx_resize import resize_as_host, resize_by_operator
+from npucore.domains.vision.onnx_yolo import add_yolo
 from npucore.graph.editing import Editor, static_shape
 from npucore.graph.folding import fold_constants
 from npucore.graph.opsets import at_opset
@@ -122,21 +123,25 @@ def postprocess_model(
 
 
 def boxes_to_image_model(boxes: TensorSpec, geometry: Geometry, clip_to: Size | None) -> ir.Model:
-    """Return a model that does what `Detections.in_image` does, to `boxes` and their `count`."""
+    """Return a model that does what `Detections.in_image` does, to `boxes` and their `count`.
+
+    It takes keypoints in their place too.
+    """
     model = _empty_model([boxes, TensorSpec(name="count", dtype="int32", shape=(1,))])
     tape = Tape(Editor(model), "boxes to image")
     padded, count = model.graph.inputs
 
-    def corners(pair: tuple[float, float]) -> ir.Value:
-        return tape.constant(np.tile(np.array(pair[::-1], np.float64), 2))
+    def corners(pair: tuple[float, float], neutral: float = 0) -> ir.Value:
+        return tape.constant(along_coordinates(pair, boxes.static_shape, neutral))
 
     x = tape("Sub", tape("Cast", padded, to=ir.DataType.DOUBLE), corners(geometry.offset))
-    x = tape("Div", x, corners(geometry.scale))
+    x = tape("Div", x, corners(geometry.scale, 1))
     if clip_to is not None:
         x = tape("Min", tape("Max", x, corners((0, 0))), corners(clip_to))
-    positions = tape.constant(np.arange(boxes.static_shape[1], dtype=np.int32)[:, None])
+    rows = -1, *[1] * (len(boxes.shape) - 2)
+    positions = tape.constant(np.arange(boxes.static_shape[1], dtype=np.int32).reshape(rows))
     result = tape("Where", tape("Less", positions, count), tape.to_float(x), 0.0)
-    result.name = "boxes in image"
+    result.name = f"{boxes.name} in image"
     model.graph.outputs[:] = [result]
     model.graph.extend(tape.nodes)
     return model
@@ -154,6 +159,8 @@ def _add_postprocess(
         case postprocess.BoxFormat():
             boxes, scores = decode(tape, step, values, size)
             return {"boxes": boxes, "scores": scores}
+        case postprocess.YoloFormat():
+            return add_yolo(tape, step, values, size)
     assert isinstance(step, postprocess.Nms)
     boxes, scores = sorted(values, key=lambda value: value.name != "boxes")
     return _nms(tape, step, boxes, scores, for_cpu)

@@ -18,6 +18,7 @@ from npucore.domains.vision.decode_boxes import DecodeBoxes
 from npucore.domains.vision.images import size_of
 from npucore.domains.vision.preprocess import Nv12
 from npucore.domains.vision.tiling import Tiling
+from npucore.domains.vision.yolo import Yolo
 from npucore.host.digests import digest
 from npucore.host.stopwatch import Stopwatch
 
@@ -39,6 +40,7 @@ OPERATORS: Mapping[str, type[Operator]] = {
     "ctc_decode": CtcDecode,
     "decode_boxes": DecodeBoxes,
     "nms": postprocess.Nms,
+    "yolo": Yolo,
     "crop_rois": postprocess.CropRois,
 }
 
@@ -85,6 +87,9 @@ class Pipeline:
             raise InputError("preprocess: color_order is given twice. Keep one.")
         if pipeline.tiling and not pipeline.detects:
             raise InputError("tiling merges detections, so postprocess needs an nms step.")
+        tasks = {step.task for step in pipeline.postprocess.values() if isinstance(step, Yolo)}
+        if pipeline.tiling and tasks - {"detect"}:
+            raise InputError("tiling merges only plain boxes. Remove it, or use task: detect.")
         return pipeline
 
     def dump(self) -> dict[str, Any]:

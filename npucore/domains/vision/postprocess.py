@@ -113,6 +113,11 @@ class Nms(Postprocess):
     clip: bool = False
     """Cut the kept boxes at the image's edges, once they are mapped back to it."""
 
+    @property
+    def clips(self) -> bool:
+        """Return True if the boxes are cut so."""
+        return self.clip
+
     def __call__(self, tensors: Sample, scene: Scene) -> Sample:
         if not {"boxes", "scores"} <= tensors.keys():
             raise ValueError("nms takes boxes and scores. Put decode_boxes ahead of it.")
@@ -121,6 +126,24 @@ class Nms(Postprocess):
         rows, classes = np.nonzero(scores > self.min_score)
         candidates = Detections(boxes[rows], scores[rows, classes], classes)
         return candidates.suppressed(self.iou, self.max_boxes).pack(self.max_boxes)
+
+
+class YoloFormat(Nms):
+    """Holds the settings of `yolo`. The defaults are Ultralytics' own."""
+
+    shorthand = "task"
+    task: Literal["detect", "segment", "pose", "obb"] = "detect"
+    end_to_end: bool = False
+    """Whether the model has chosen its boxes itself, and gives rows of corners, score and class."""
+    keypoints: tuple[PositiveInt, Literal[2, 3]] = (17, 3)
+    """The number of points, and of values for each."""
+    iou: float = Field(0.7, ge=0, le=1)
+    clip: bool = True
+
+    @property
+    def clips(self) -> bool:
+        """Cutting a box before it is turned would move it."""
+        return self.clip and self.task != "obb"
 
 
 class CropRois(Postprocess):

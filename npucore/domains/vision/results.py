@@ -10,7 +10,7 @@ from npucore.contracts.operators import Postprocess, Scene
 from npucore.contracts.tensors import Sample
 from npucore.data.inputs import PreparedInput
 from npucore.data.sequences import at_step
-from npucore.domains.vision.boxes import Detections
+from npucore.domains.vision.boxes import Detections, points_in_image
 from npucore.domains.vision.images import size_of
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.postprocess import Nms
@@ -54,7 +54,7 @@ class Postprocessor:
         self._each_tile = {name: step for name, step in steps[:cut] if name not in pipeline.fused}
         self._whole_image = dict(steps[cut:])
         self._pipeline = pipeline
-        self._clips = any(isinstance(step, Nms) and step.clip for _, step in steps)
+        self._clips = any(isinstance(step, Nms) and step.clips for _, step in steps)
         self._watch = watch
         self._found: Detections | None = None
 
@@ -82,4 +82,8 @@ class Postprocessor:
             found = tiling.merge(self._found, found)
         self._found = None if is_last else found
         length = tiling.max_boxes if tiling else tensors["scores"].shape[1]
-        return found.pack(length) if is_last else {}
+        results = {**tensors, **found.pack(length)}
+        if "keypoints" in results:
+            points = results["keypoints"]
+            results["keypoints"] = points_in_image(points, len(found.scores), scene.geometry)
+        return results

@@ -1,8 +1,10 @@
 """Score detectors and segmenters, against the labels and against the reference."""
 
 import heapq
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from npucore.domains.vision.boxes import Detections, overlaps
 from npucore.domains.vision.images import size_of
 from npucore.domains.vision.thumbnail import thumbnail
 from npucore.metrics import detection
+from npucore.metrics.keypoints import keypoint_error
+from npucore.metrics.masks import intersection_over_union
 from npucore.metrics.segmentation import Confusion
 from npucore.results.comparison import Disagreement
 
@@ -32,6 +36,7 @@ class Detection(Task):
         self._reference_boxes: list[Array] = []
         self._row_boxes: list[Array] = []
         self._unmatched = self._confident = 0
+        self._figures: dict[str, list[float]] = defaultdict(list)
 
     def add(self, position: int, input: PreparedInput, expected: Sample, actual: Sample) -> None:
         """Count the confident boxes that only one side found."""
@@ -41,6 +46,8 @@ class Detection(Task):
             (wanted.scores, wanted.classes),
             (got.scores, got.classes),
         )
+        for name, value in _figures_of_matches(expected, actual, ~only_wanted):
+            self._figures[name].append(value)
         unmatched = int(only_wanted.sum() + only_got.sum())
         self._unmatched += unmatched
         scores = np.concatenate([wanted.scores, got.scores])
@@ -71,6 +78,7 @@ class Detection(Task):
         reference = detection.coco_map(self._reference_boxes, self._seen_labels)
         row = detection.coco_map(self._row_boxes, self._seen_labels)
         drops = {n: Drop(reference=reference[n], drop=reference[n] - row[n]) for n in row}
+        row |= {name: fmean(values) for name, values in self._figures.items()}
         if not self._confident:
             return row, drops
         return {"detection_agreement": 100 * (1 - self._unmatched / self._confident)} | row, drops
@@ -109,6 +117,30 @@ class Segmentation(Task):
 
     def outputs_read(self, outputs: Sequence[str]) -> Sequence[str]:
         return outputs[:1]
+
+
+def _figures_of_matches(
+    expected: Sample, actual: Sample, is_matched: Array
+) -> Iterator[tuple[str, float]]:
+    """Yield how the mask, the keypoints or the angle of each confident box differ in its twin."""
+    wanted, got = Detections.unpack(expected), Detections.unpack(actual)
+    likeness = overlaps(wanted.boxes, got.boxes) * (wanted.classes[:, None] == got.classes)
+    for at in np.flatnonzero(is_matched & (wanted.scores >= detection.CONFIDENT)):
+        for name in _EXTRA_FIGURES.keys() & expected.keys():
+            figure, measure = _EXTRA_FIGURES[name]
+            value = measure(expected[name][0, at], actual[name][0, likeness[at].argmax()])
+            yield from [] if value is None else [(figure, value)]
+
+
+def _degrees_apart(one: Array, other: Array) -> float:
+    return float(abs((np.degrees(one - other) + 90) % 180 - 90))
+
+
+_EXTRA_FIGURES: dict[str, tuple[str, Callable[[Array, Array], float | None]]] = {
+    "masks": ("mask_iou", intersection_over_union),
+    "keypoints": ("keypoint_error", lambda a, b: keypoint_error(a[:, :2], b[:, :2])),
+    "angles": ("angle_error", _degrees_apart),
+}
 
 
 def _image_size(input: PreparedInput) -> tuple[int, int]:

@@ -13,6 +13,8 @@ GOOD_AGREEMENT = 95.0
 AMPLE_TRIALS = 1000
 """With this many, a share decides as it stands. Else none that is near its limit ever would."""
 
+# With twice the emulator's noise, the chip would not give the emulator's answers.
+MOST_SIMULATOR_LOSS_DB = 3.0
 # Two sound implementations differ by this much on a few samples, however many values those have.
 _LEAST_LOSS_DB = 1.0
 

@@ -8,7 +8,11 @@ from npucore.contracts.errors import counted, listed
 from npucore.evaluation.checks.inputs import DataFault
 from npucore.evaluation.verdict.findings import Evidence, Finding
 from npucore.evaluation.verdict.gates import LATENCY_GATE, judge_gates
-from npucore.evaluation.verdict.output_limits import judge_output, judge_variants
+from npucore.evaluation.verdict.output_limits import (
+    is_judged_by_figures,
+    judge_output,
+    judge_variants,
+)
 from npucore.evaluation.verdict.task_limits import judge_task
 from npucore.metrics import GOOD_SQNR_DB
 from npucore.results.comparison import ComparedRow
@@ -33,7 +37,8 @@ def judge(evidence: Evidence, gates: Gates) -> list[Finding]:
         if task := judge_task(evidence, has_good_outputs=is_good):
             findings.append(task)
             by_output = {n: f for n, f in by_output.items() if n not in scores.task_outputs}
-    real = [name for name in by_output if scores.outputs[name].equal_values is None]
+    plain = (name for name in by_output if not is_judged_by_figures(name, evidence))
+    real = [name for name in plain if scores.outputs[name].equal_values is None]
     if real and all(by_output[name].verdict == "fit" for name in real):
         other = "other " if len(real) < len(scores.outputs) else ""
         by_output = {name: by_output[name] for name in by_output if name not in real}

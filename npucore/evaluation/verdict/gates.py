@@ -10,7 +10,7 @@ from npucore.evaluation.scoring import Scores
 from npucore.evaluation.verdict.findings import AMPLE_TRIALS, Evidence, Finding, samples_to_settle
 from npucore.evaluation.verdict.output_limits import AMPLE_SAMPLES, judge_sqnr
 from npucore.evaluation.verdict.task_limits import judge_kl_divergence
-from npucore.metrics import KL_DIVERGENCE
+from npucore.metrics import FIGURES
 
 LATENCY_GATE = "max_latency_ms"
 
@@ -19,16 +19,14 @@ def accuracy_gates(gates: Gates, scores: Scores) -> list[GateResult]:
     """Return the result of each gate but the one on latency."""
     results = []
     for gate, limit in gates:
-        metric = gate.removeprefix("min_")
+        metric, test = gate[len("min_") :], _at_least if gate.startswith("min_") else _at_most
         if gate in gates.by_output:
-            for name, own in limit.items():
-                value = _figure(scores.outputs.get(name), metric)
-                results.append(_at_least(f"{gate}.{name}", own, value))
-        elif gate.startswith("min_") and limit is not None:
-            results.append(_at_least(gate, limit, scores.metrics.get(metric)))
-    if gates.max_kl_divergence is not None:
-        divergence = scores.metrics.get(KL_DIVERGENCE)
-        results.append(_at_most(f"max_{KL_DIVERGENCE}", gates.max_kl_divergence, divergence))
+            figures = {name: _figure(scores.outputs.get(name), metric) for name in limit}
+            results += [test(f"{gate}.{name}", own, figures[name]) for name, own in limit.items()]
+        elif metric == "function":
+            results += [test(f"{gate}.{n}", own, scores.metrics.get(n)) for n, own in limit.items()]
+        elif isinstance(limit, int | float) and gate != LATENCY_GATE:
+            results.append(test(gate, limit, scores.metrics.get(metric)))
     for metric, limit in gates.max_drop.items():
         drop = scores.drops.get(metric)
         results.append(_at_most(f"max_drop.{metric}", limit, drop.drop if drop else None))
@@ -78,6 +76,8 @@ def _reservations(gates: Gates, evidence: Evidence) -> Iterator[Finding]:
 
 
 def _figure(output: OutputFidelity | None, metric: str) -> float | None:
+    if output is not None and metric in FIGURES:
+        return output.figures.get(metric)
     if output is None or (output.equal_values is not None and metric != "equal_values"):
         return None
     if metric == "worst_slice_sqnr_db":

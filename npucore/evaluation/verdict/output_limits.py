@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from npucore.contracts.assessment import OutputFidelity
+from npucore.evaluation.verdict.figure_limits import judge_figures
 from npucore.evaluation.verdict.findings import (
     GOOD_AGREEMENT,
+    MOST_SIMULATOR_LOSS_DB,
     Evidence,
     Finding,
     is_refuted,
@@ -23,14 +25,22 @@ _HOPELESS_DB = 10.0  # An output that lacks this much is unfit, however few its 
 
 
 def judge_output(name: str, evidence: Evidence) -> Finding:
-    """Return what our own limit says about one output."""
+    """Return what the output's own limit says of it."""
     output = evidence.scores.outputs[name]
     if output.equal_values is not None:
         return _judge_equality(name, output.equal_values, evidence)
+    if is_judged_by_figures(name, evidence):
+        return judge_figures(f'output "{name}"', output.figures, evidence.scores.samples)
     finding = judge_sqnr(name, evidence, GOOD_SQNR_DB)
     if finding.verdict == "unfit":
         return finding
     return _judge_parts(name, output, evidence) or finding
+
+
+def is_judged_by_figures(name: str, evidence: Evidence) -> bool:
+    """Return True if the output has its task's figures, and the chip would give much the same."""
+    is_faithful = evidence.simulator_loss_db(name) <= MOST_SIMULATOR_LOSS_DB
+    return bool(evidence.scores.outputs[name].figures) and is_faithful
 
 
 def judge_sqnr(name: str, evidence: Evidence, limit: float) -> Finding:

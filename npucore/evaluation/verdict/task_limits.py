@@ -1,9 +1,11 @@
 """Hold a row to its task: to the labels, or to the float model's own answers."""
 
 from npucore.contracts.assessment import Drop
+from npucore.evaluation.verdict.figure_limits import judge_figure_drops, judge_figures
 from npucore.evaluation.verdict.findings import (
     AMPLE_TRIALS,
     GOOD_AGREEMENT,
+    MOST_SIMULATOR_LOSS_DB,
     Evidence,
     Finding,
     is_refuted,
@@ -14,6 +16,7 @@ from npucore.evaluation.verdict.findings import (
 from npucore.metrics import (
     AGREEMENT_SUBJECTS,
     DECODE_KL_DIVERGENCE,
+    FIGURES,
     GOOD_KL_DIVERGENCE,
     KL_DIVERGENCE,
     METRIC_TITLES,
@@ -24,8 +27,6 @@ _LEAST_LABELS = 100  # Among fewer, one near tie is already over a point.
 _MAIN_METRICS = ("top1", "map", "miou", "cer")
 # The KL divergence of a few dozen tokens differs this much between two sound runs.
 _KL_BY_CHANCE = 1.5
-# With twice the emulator's noise, the chip would not give the emulator's answers.
-_MOST_SIMULATOR_LOSS_DB = 3.0
 
 
 def judge_task(evidence: Evidence, *, has_good_outputs: bool) -> Finding | None:
@@ -44,8 +45,13 @@ def judge_task(evidence: Evidence, *, has_good_outputs: bool) -> Finding | None:
         finding = _judge_drop(metric, scores.drops[metric], scores.samples, is_supported)
     if finding is None and name is not None:
         finding = _judge_agreement(name, share, evidence)
+    if labelled := {figure: drop for figure, drop in scores.drops.items() if figure in FIGURES}:
+        finding = judge_figure_drops(labelled, scores.samples)
+    elif scores.task_figures and (finding is None or finding.verdict != "unfit"):
+        of_boxes = judge_figures("the matched boxes", scores.task_figures, scores.samples)
+        finding = of_boxes if of_boxes.verdict == "unfit" else finding
     losses = map(evidence.simulator_loss_db, scores.task_outputs)
-    if finding and finding.verdict != "unfit" and max(losses, default=0) > _MOST_SIMULATOR_LOSS_DB:
+    if finding and finding.verdict != "unfit" and max(losses, default=0) > MOST_SIMULATOR_LOSS_DB:
         return None
     return finding
 

@@ -43,15 +43,15 @@ class Proposal:
     has_growing_state: bool = False
 
 
-def propose(path: Path) -> Proposal:
-    """Return the edits for the model in this file."""
+def propose(path: Path, known: Shapes) -> Proposal:
+    """Return the edits for the model in this file. The inputs in `known` get those shapes."""
     model = read_onnx(path)
     constants = switches(model)
     values = true_inputs(model)
     declared = [describe(value) for value in values if value.name not in constants]
     open_inputs = [spec.name for spec in declared if None in spec.shape[1:]]
     try:
-        shapes, results = _first_that_runs(path, values, constants)
+        shapes, results = _first_that_runs(path, values, constants, known)
     except InputError as error:
         return Proposal(declared, constants, problem=str(error) if open_inputs else None)
     outputs = _useful_outputs(model.graph, results)
@@ -73,7 +73,7 @@ def propose(path: Path) -> Proposal:
 
 
 def _first_that_runs(
-    path: Path, inputs: list[ir.Value], constants: Mapping[str, int | bool]
+    path: Path, inputs: list[ir.Value], constants: Mapping[str, int | bool], known: Shapes
 ) -> tuple[Shapes, Sample]:
     try:
         session = cpu_session(path, optimise=False)
@@ -81,7 +81,7 @@ def _first_that_runs(
         raise InputError(f"ONNX Runtime cannot load it: {error}") from error
     deadline = time.monotonic() + _SECONDS_OF_TRYING
     first_error = None
-    for shapes in guessed_shapes(inputs):
+    for shapes in (guess | known for guess in guessed_shapes(inputs)):
         specs = [describe(v).model_copy(update={"shape": shapes[str(v.name)]}) for v in inputs]
         try:
             sample = dict(synthetic_sample(specs))

@@ -9,7 +9,7 @@ from npucore.contracts.errors import BackendError, InputError
 from npucore.contracts.plan import BlockScales, Encoding
 from npucore.contracts.recipe import TargetRules
 from npucore.contracts.tensors import Array
-from npucore.quant.blocks import grid
+from npucore.quant import block_grid
 from npucore.quant.layers import dense_layer
 
 
@@ -38,7 +38,7 @@ def take_blocks(node: ir.Node, name: str, blocks: BlockScales, rules: TargetRule
             "Use the ONNX file that was exported with the encodings."
         )
     scales = scales.reshape(len(rows), -1, 1)
-    channel = scales.max(1, keepdims=True) / grid.MOST_MULTIPLIER
+    channel = scales.max(1, keepdims=True) / block_grid.MOST_MULTIPLIER
     encoding = Encoding(
         bits=8,
         signed=True,
@@ -47,10 +47,12 @@ def take_blocks(node: ir.Node, name: str, blocks: BlockScales, rules: TargetRule
         axis=0 if node.attributes.get_int("transB") else 1,
     )
     integers = np.rint(rows.reshape(len(rows), -1, size) / scales)
-    clipped = float(np.mean((integers < grid.LOWEST - 1) | (integers > grid.HIGHEST + 1)))
+    clipped = float(
+        np.mean((integers < block_grid.LOWEST - 1) | (integers > block_grid.HIGHEST + 1))
+    )
     is_free = rules.scheme(16).block_scales == "free"
     multipliers = scales / channel if is_free else np.rint(scales / channel)
     if not np.allclose(scales / channel, multipliers, rtol=1e-4, atol=0):
         return TakenBlocks(encoding, None, clipped)
-    rounded = integers.clip(grid.LOWEST, grid.HIGHEST) * multipliers * channel
+    rounded = integers.clip(block_grid.LOWEST, block_grid.HIGHEST) * multipliers * channel
     return TakenBlocks(encoding, layer.as_weight(rounded.reshape(1, *rows.shape)), clipped)

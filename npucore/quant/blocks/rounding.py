@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from npucore.contracts.tensors import Array
+from npucore.quant import block_grid
 from npucore.quant.algorithms.adaptive_rounding import Turns, in_turn, output_slices
-from npucore.quant.blocks import grid
 
 
 def round_in_blocks(
@@ -17,7 +17,7 @@ def round_in_blocks(
 
     A block's multiplier is then chosen when its turn comes, as earlier errors have moved it.
     """
-    largest = grid.covering_scales(grid.in_blocks(steps, size), 1).argmax(0)
+    largest = block_grid.covering_scales(block_grid.in_blocks(steps, size), 1).argmax(0)
     rounding = partial(_rounding, is_free)
     if turns is None:
         for index, start in enumerate(range(0, len(steps), size)):
@@ -43,9 +43,9 @@ def _rounding_in_turn(
 def _rounding(
     is_free: bool, block: Array, importance: Array, is_largest: Array
 ) -> Callable[[Array], Array]:
-    multipliers = grid.best_multipliers(block, importance, is_free=is_free)
+    multipliers = block_grid.best_multipliers(block, importance, is_free=is_free)
     # A compiler that is given only the blocks' scales takes the largest one for 16 times the
     # channel's, and would round the others again if it were less.
     if not is_free:
-        multipliers[is_largest] = grid.MOST_MULTIPLIER
-    return partial(grid.snapped, multipliers=multipliers)
+        multipliers[is_largest] = block_grid.MOST_MULTIPLIER
+    return partial(block_grid.snapped, multipliers=multipliers)

@@ -13,9 +13,9 @@ import onnx_ir as ir
 from npucore.contracts.stages import Calibration
 from npucore.contracts.tensors import Array, Sample
 from npucore.host.threads import map_on_all_cores
+from npucore.quant import block_grid
 from npucore.quant.algorithms.adaptive_rounding import least_costs
 from npucore.quant.algorithms.unseen_data import input_gains, variances
-from npucore.quant.blocks import grid
 from npucore.quant.context import QuantizerContext
 from npucore.quant.layers import Layer
 from npucore.quant.sensitivity.probing import probe
@@ -46,7 +46,7 @@ def _channel_errors(context: QuantizerContext, layer: Layer) -> Array:
         costs = least_costs(moments, _NO_ROUNDING, input_gains(layer.matrices), size)
     else:
         costs = (variances(moments) + moments.mean**2)[0]
-    scales = grid.covering_scales(grid.in_blocks(layer.matrices[0].T, size), 1)
+    scales = block_grid.covering_scales(block_grid.in_blocks(layer.matrices[0].T, size), 1)
     return np.asarray(costs.reshape(-1, size).sum(1) @ scales**2 / 12)
 
 

@@ -9,7 +9,7 @@ from npucore.contracts.plan import Plan
 from npucore.contracts.recipe import TargetRules
 from npucore.graph.editing import constant
 from npucore.host.tensor_files import write_arrays
-from npucore.quant.blocks import grid
+from npucore.quant import block_grid
 
 
 def store_blocks(
@@ -27,11 +27,11 @@ def store_blocks(
         assert weights is not None
         if is_sketch:
             shape = len(weights) // size, weights.shape[1]
-            multipliers[name] = np.full(shape, grid.MOST_MULTIPLIER, np.uint8)
+            multipliers[name] = np.full(shape, block_grid.MOST_MULTIPLIER, np.uint8)
         else:
             steps = weights / np.array(plan.constants[name].scale, np.float32)
             is_free = rules.scheme(16).block_scales == "free"
-            multipliers[name] = grid.multipliers_of(steps, size, is_free=is_free)
+            multipliers[name] = block_grid.multipliers_of(steps, size, is_free=is_free)
             assert multipliers[name].all(), f"{name} was not rounded in blocks"
     write_arrays(folder / "blocks.npz", multipliers)
     return plan.model_copy(update={"block_file": folder / "blocks.npz"})

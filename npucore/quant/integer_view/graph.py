@@ -13,7 +13,7 @@ from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant
 from npucore.graph.files import load_model, true_inputs
-from npucore.quant.blocks import grid
+from npucore.quant import block_grid
 from npucore.quant.operands import data_inputs, float_outputs
 
 CONVERT = "Convert"
@@ -140,7 +140,9 @@ class _Reader:
         tensor, plan = _as_it_is(value), self._plan
         encoding = plan.constants[tensor.name]
         if tensor.name in plan.blocks:
-            integers, scales = grid.split(content, encoding, plan.block_multipliers(tensor.name))
+            integers, scales = block_grid.split(
+                content, encoding, plan.block_multipliers(tensor.name)
+            )
             return replace(tensor, dtype="int4", content=integers, block_scales=scales)
         integers = encoding.quantize(content).astype(
             np.int8 if encoding.bits < 8 else encoding.dtype

@@ -9,8 +9,7 @@ from npucore.contracts.precision import Precision
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import constant, is_op, operand, sole_reader
 from npucore.graph.patterns import SELECTIONS
-from npucore.quant import affine
-from npucore.quant.blocks import grid
+from npucore.quant import affine, block_grid
 from npucore.quant.context import QuantizerContext
 from npucore.quant.operands import (
     LAYERS,
@@ -24,7 +23,7 @@ from npucore.quant.operands import (
 )
 from npucore.quant.ranges import Ranges
 
-_IN_BLOCKS = RangeMethod(weight_scale=grid.channel_scales)
+_IN_BLOCKS = RangeMethod(weight_scale=block_grid.channel_scales)
 
 
 def separate_shared_constants(context: QuantizerContext) -> None:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from npucore.contracts.plan import Encoding, Plan
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant
-from npucore.quant.blocks import grid
+from npucore.quant import block_grid
 from npucore.quant.operands import data_inputs, float_outputs
 
 
@@ -92,7 +92,7 @@ class _Writer:
 
     def _in_blocks(self, weights: Array, encoding: Encoding, name: str) -> ir.Node:
         """Return the node that restores the weights from 4 bits."""
-        integers, scales = grid.split(weights, encoding, self._plan.block_multipliers(name))
+        integers, scales = block_grid.split(weights, encoding, self._plan.block_multipliers(name))
         size, int4 = self._plan.blocks[name], ir.DataType.INT4.numpy()
         contents = {
             "quantized": integers.astype(int4),

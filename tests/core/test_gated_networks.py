@@ -1,0 +1,118 @@
+"""Channels are equalised through SiLU, HardSwish and squeeze-excite, by measured sensitivity."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import npucore
+from npucore.analysis.tuning.subsets import best_subsets
+from npucore.graph.files import load_model
+from npucore.quant.sensitivity.probing import probe
+from support.models import parse, rows_of, run_onnx, samples_for, sqnr
+from support.stages import normalised, quantized, worst_sqnr
+
+ACTIVATIONS = {"SiLU": "s = Sigmoid (a) b = Mul (a, s)", "HardSwish": "b = HardSwish (a)"}
+
+
+def block(activation, width=16):
+    """Its channels differ 300-fold in size, as a trained network's do, and its gates are shy."""
+    random = np.random.default_rng(0)
+    sizes = np.geomspace(0.1, 30, width, dtype=np.float32).reshape(-1, 1, 1, 1)
+    first, depthwise, squeeze, excite, last = (
+        np.float32(random.normal(size=shape) / np.prod(shape[1:]) ** 0.5)
+        for shape in [
+            (width, 4, 1, 1),
+            (width, 1, 3, 3),
+            (4, width, 1, 1),
+            (width, 4, 1, 1),
+            (8, width, 1, 1),
+        ]
+    )
+    return parse(
+        f"""(float[1,4,8,8] x) => (float[1,8,8,8] y) {{
+            a = Conv (x, first) {ACTIVATIONS[activation]}
+            c = Conv <group = {width}, pads = [1,1,1,1]> (b, depthwise) d = Relu (c)
+            m = GlobalAveragePool (d) n = Conv (m, squeeze) o = Relu (n) p = Conv (o, excite, shy)
+            gate = HardSigmoid (p) e = Mul (d, gate) y = Conv (e, last) }}""",
+        first=first * sizes,
+        depthwise=depthwise / sizes,
+        squeeze=squeeze,
+        excite=excite / 10,
+        shy=np.full(width, -2.2, np.float32),
+        last=last,
+    )
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_equalising_keeps_the_float_result_and_gains_ten_decibels(activation, tmp_path):
+    model = block(activation)
+    exact = quantized(model, tmp_path, algorithms=["cle"])
+    samples = rows_of(samples_for(model, 4))
+    assert sqnr(run_onnx(model, samples)["y"], run_onnx(exact.source.path, samples)["y"]) > 90
+    plain, default = quantized(model, tmp_path, algorithms=[]), quantized(model, tmp_path)
+    assert worst_sqnr(model, default) > worst_sqnr(model, plain) + 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_htp_runs_the_added_layers_with_no_repair(activation, precision, workspace, qualcomm):
+    """In 16 bits, one tap for each of over 256 channels would crash its compiler."""
+    row = {"backend": "qnn", "execute_on": "vendor_simulator", "samples": 2}
+    config = workspace.use(block(activation, 288)).config(
+        row, quantization={"precision": precision}
+    )
+    (result,) = npucore.compare(config, workspace.out).results
+    assert (result.error, result.repairs) == (None, ())
+    assert result.metrics["sqnr_db"] > 22
+    assert result.fp16_speedup > (1 if precision == "w8a8" else 0.5)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "weight"),
+    [
+        ("a = Conv <strides = [2,1], pads = [1,0,2,1], dilations = [1,2]> (x, w)", (3, 4, 3, 2)),
+        ('a = Conv <group = 2, auto_pad = "SAME_UPPER", strides = [2,2]> (x, w)', (6, 2, 3, 3)),
+        ("c = Conv <group = 4> (x, w) h = HardSwish (c) a = GlobalAveragePool (h)", (4, 1, 3, 3)),
+        ("c = ConvTranspose <strides = [2,2], pads = [1,1,0,0]> (x, w) a = Tanh (c)", (4, 2, 3, 3)),
+        (
+            "c = Conv (x, w) l, r = Split <axis = 1> (c) h = HardSigmoid (l) a = Mul (h, r)",
+            (4, 4, 1, 1),
+        ),
+    ],
+)
+def test_a_gradient_predicts_what_a_small_change_does(nodes, weight, tmp_path):
+    model = parse(f"(float[1,4,7,6] x) => (float[] a) {{ {nodes} }}", w=weight)
+    graph = load_model(normalised(model, tmp_path).model)
+    sample, change = rows_of(samples_for(model, 2))
+    found = {value.name: gradient for value, _, gradient in probe(graph, [sample])}
+    ends = [
+        {"x": sample["x"] + step * change["x"]} for step in (np.float32(-2e-3), np.float32(2e-3))
+    ]
+    before, after = run_onnx(model, ends)["a"]
+    expected = (found["a"] * (after - before)).sum() / 4e-3
+    assert (found["x"] * change["x"]).sum() == pytest.approx(expected, rel=0.03, abs=2e-3)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 10**6))
+def test_no_set_of_nodes_earns_more_for_less_than_a_chosen_one(seed):
+    random, names = np.random.default_rng(seed), list("abcde")
+    prices = {name: random.uniform(0.1, 1) for name in names}
+    edges = {pair: random.uniform(0, 2) for pair in itertools.pairwise(names)}
+    rewards = [(set(pair), random.random() ** 4 + 1e-3) for pair in edges]
+
+    def price_and_worth(chosen):
+        price = sum(map(prices.get, chosen))
+        price += sum(cost for (a, b), cost in edges.items() if (a in chosen) != (b in chosen))
+        return price, sum(worth for nodes, worth in rewards if nodes <= chosen)
+
+    every = [price_and_worth({*c}) for n in range(6) for c in itertools.combinations(names, n)]
+    sets = list(best_subsets(prices, edges, rewards))
+    assert sets[-1] == set(names)
+    assert all(smaller < larger for smaller, larger in itertools.pairwise(sets))
+    for price, worth in map(price_and_worth, sets):
+        assert not any(p < price - 1e-4 and w > worth + 1e-6 for p, w in every)
