@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npucore.contracts.tensors import TensorSpec
+from npucore.graph.editing import static_shape
 from npucore.project.proposals.data_kinds import DataKind
 from npucore.project.proposals.hugging_face import read_folder
 from npucore.project.proposals.shapes import Shapes
@@ -17,7 +18,8 @@ from npucore.project.proposals.ultralytics import read_ultralytics
 def read_stated(path: Path, model: ir.Model) -> Stated:
     """Return what the user's file at `path` says of itself. `model` is its ONNX form."""
     if path.suffix.lower() == ".tflite":
-        return read_tflite(path, [str(value.name) for value in model.graph.outputs]) or Stated()
+        outputs = {str(value.name): static_shape(value) or () for value in model.graph.outputs}
+        return read_tflite(path, outputs) or Stated()
     return read_ultralytics(model.metadata_props) or read_folder(path) or Stated()
 
 

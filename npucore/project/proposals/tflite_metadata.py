@@ -1,7 +1,8 @@
 """Read the normalisation in a TFLite file's metadata, and what it says of the outputs."""
 
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,20 +18,21 @@ from npucore.project.proposals.stated import Stated, in_pixels
 _BUFFERS, _METADATA = 4, 6
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _PROCESS_UNITS = 3, 2, 3, 4
 _NORMALIZATION = 1
+_TITLE_WORDS: dict[OutputTask, str] = {"mask": "mask", "keypoints": "landmark"}
+_LEAST_MASK_SIDE, _FEWEST_COORDINATES = 16, 6
 
 
-def read_tflite(path: Path, outputs: Sequence[str]) -> Stated | None:
-    """Return what the file says, or None if it has no metadata that can be read."""
+def read_tflite(path: Path, outputs: Mapping[str, Sequence[int]]) -> Stated | None:
+    """Return what the file says of the outputs with these shapes, or None if it says nothing."""
     with suppress(struct.error, IndexError, StopIteration, ValueError, TypeError):
         model = _root(path.read_bytes())
         entry = next(e for e in _tables(model, _METADATA) if _text(e, 0) == "TFLITE_METADATA")
         buffer = _tables(model, _BUFFERS)[_number(entry, 1, number_types.Uint32Flags)]
         graph = _tables(_root(_vector(buffer, 0, number_types.Uint8Flags).tobytes()), _SUBGRAPHS)[0]
-        described = zip(outputs, _tables(graph, _OUTPUTS), strict=False)
         return Stated(
             source="the TFLite metadata",
             normalize=_normalization(_tables(graph, _INPUTS)[0]),
-            tasks={name: task for name, one in described if (task := _task(_text(one, 0)))},
+            tasks=_tasks([_text(one, 0).casefold() for one in _tables(graph, _OUTPUTS)], outputs),
         )
     return None
 
@@ -44,9 +46,19 @@ def _normalization(tensor: Table) -> dict[str, object] | None:
     return None
 
 
-def _task(name: str) -> OutputTask | None:
-    words = name.casefold()
-    return "mask" if "mask" in words else "keypoints" if "landmark" in words else None
+def _tasks(titles: Sequence[str], outputs: Mapping[str, Sequence[int]]) -> dict[str, OutputTask]:
+    """MediaPipe's titles are not in the order of the outputs, so the shapes say which is which."""
+    tasks: dict[str, OutputTask] = {}
+    for task, word in _TITLE_WORDS.items():
+        fitting = [name for name, shape in outputs.items() if _fits(task, shape)]
+        if len(fitting) == sum(word in title for title in titles):
+            tasks |= dict.fromkeys(fitting, task)
+    return tasks
+
+
+def _fits(task: OutputTask, shape: Sequence[int]) -> bool:
+    is_map = sum(size >= _LEAST_MASK_SIDE for size in shape) >= 2
+    return is_map if task == "mask" else not is_map and math.prod(shape) >= _FEWEST_COORDINATES
 
 
 def _root(content: bytes) -> Table:
