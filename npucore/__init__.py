@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from npucore.results.comparison import Change as Change
     from npucore.results.comparison import ComparedRow as ComparedRow
     from npucore.results.comparison import Disagreement as Disagreement
+    from npucore.results.comparison import Example as Example
     from npucore.results.comparison import Reference as Reference
     from npucore.results.comparison import Report as Report
     from npucore.results.comparison import SharedScores as SharedScores

@@ -117,4 +117,6 @@ def test_a_stated_mask_of_scores_is_judged_by_its_pixels(workspace):
     actual = npucore.run(workspace.out / "ort", workspace.path / "evaluation.npz").arrays["y"] > 0.5
     expected = workspace.expected()["y"] > 0.5
     overlap = 100 * (actual & expected).sum() / (actual | expected).sum()
-    assert row.metrics == {"equal_values": pytest.approx(overlap)}
+    axes = tuple(range(1, actual.ndim))
+    each = 100 * (actual & expected).sum(axes) / (actual | expected).sum(axes)
+    assert row.metrics == pytest.approx({"equal_values": overlap, "mask_iou": each.mean()})

@@ -58,9 +58,8 @@ def judge_task(evidence: Evidence, *, has_good_outputs: bool) -> Finding | None:
 
 def _judge_drop(metric: str, drop: Drop, samples: int, is_supported: bool) -> Finding | None:
     points, title = round(drop.drop, 2), METRIC_TITLES[metric]
-    loses = (
-        f"its {title} is {abs(points):g} points {'worse' if points > 0 else 'better'} than float's"
-    )
+    gap = "1 point" if abs(points) == 1 else f"{abs(points):g} points"
+    loses = f"its {title} is {gap} {'worse' if points > 0 else 'better'} than float's"
     if not points:
         loses = f"its {title} equals float's"
     over = f"{loses}, and the limit is {_GOOD_DROP:g}"
