@@ -13,6 +13,7 @@ from npucore.graph.bounds import bounds_of
 from npucore.graph.editing import is_op
 from npucore.quant.operands import clipping_bounds
 from npucore.quant.saturation import EVERYTHING, KEEPS_VALUES, Span, useful_spans
+from npucore.quant.scores import with_room_for_scores
 
 Ranges: TypeAlias = Mapping[str, Span]
 
@@ -51,7 +52,7 @@ def choose_ranges(
         if method.activation_range and is_tame and bits > 8:
             own = _angle_limits(seen) if name in angles else bounds.get(name, EVERYTHING)
             ranges[name] = _with_headroom(ranges[name], seen, limits, own)
-    return ranges
+    return with_room_for_scores(graph, ranges) if method.activation_range else ranges
 
 
 def whole_ranges(graph: ir.Graph, whole: Container[str], ranges: Ranges) -> dict[str, Span]:

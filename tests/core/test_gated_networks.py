@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import npucore
 from npucore.analysis.tuning.subsets import best_subsets
 from npucore.graph.files import load_model
+from npucore.quant.algorithms.mean_matching import samples_to_match
 from npucore.quant.sensitivity.probing import probe
 from support.models import parse, rows_of, run_onnx, samples_for, sqnr
 from support.stages import normalised, quantized, worst_sqnr
@@ -116,3 +117,37 @@ def test_no_set_of_nodes_earns_more_for_less_than_a_chosen_one(seed):
     assert all(smaller < larger for smaller, larger in itertools.pairwise(sets))
     for price, worth in map(price_and_worth, sets):
         assert not any(p < price - 1e-4 and w > worth + 1e-6 for p, w in every)
+
+
+def detector():
+    """Its scores sit beside its boxes, and hardly any is above a hundredth."""
+    random = np.random.default_rng(0)
+    return parse(
+        """(float[1,4,8,8] x) => (float[1,6,64] y) {
+            a = Conv (x, stem) s = Sigmoid (a) b = Mul (a, s)
+            boxes = Conv (b, place) logits = Conv (b, kind, rare) scores = Sigmoid (logits)
+            both = Concat <axis = 1> (boxes, scores) y = Reshape (both, flat) }""",
+        stem=np.float32(random.normal(size=(8, 4, 1, 1))),
+        place=np.float32(random.normal(size=(4, 8, 1, 1)) / 20),
+        kind=np.float32(random.normal(size=(2, 8, 1, 1)) / 4),
+        rare=np.float32([-9, -9]),
+        flat=np.int64([1, 6, 64]),
+    )
+
+
+def test_scores_have_room_above_those_that_calibration_saw(tmp_path):
+    model = detector()
+    assert run_onnx(model, rows_of(samples_for(model, 64)))["y"][:, :, 4:].max() < 0.25
+    encodings = quantized(model, tmp_path).plan.activations
+    logits, scores = (encodings[name] for name in ("logits", "scores"))
+    assert (255 - logits.zero_point[0]) * logits.scale[0] == pytest.approx(4.6, abs=0.1)
+    assert 255 * scores.scale[0] > 0.98
+
+
+def test_biases_are_matched_in_turn_only_where_outputs_are_no_maps(tmp_path):
+    text = "(float[1,4,8,8] x) => (float[1,2,1,1] y) { c = Conv (x, w) y = GlobalAveragePool (c) }"
+    graphs = [
+        load_model(normalised(model, tmp_path).model).graph
+        for model in (detector(), parse(text, w=(2, 4, 1, 1)))
+    ]
+    assert list(map(samples_to_match, graphs)) == [0, 32]

@@ -11,6 +11,7 @@ from npucore.graph.editing import constant, operand, sole_reader
 from npucore.quant.algorithms.balance import Noise, balance
 from npucore.quant.algorithms.channel_groups import ChannelGroup, channel_groups
 from npucore.quant.algorithms.excitation import stretch_excitations
+from npucore.quant.algorithms.gates import narrow_gate_sources
 from npucore.quant.algorithms.output_fit import measured_noise
 from npucore.quant.algorithms.unseen_data import variances, woken_power
 from npucore.quant.context import QuantizerContext
@@ -27,11 +28,10 @@ def equalize(context: QuantizerContext) -> list[str]:
     importance: dict[ir.Node, Array] = {}
     limited = gated = 0
     stretch_excitations(context)
+    narrow_gate_sources(context)
     for group in list(channel_groups(context)):
         if group.clips and not _has_one_scale(context, group):
             continue
-        for gate in group.gates:
-            gate.narrow_source(context)
         noises, gains = _noises(context, group, importance)
         scales = balance(noises) if noises else np.ones_like(gains)
         if not _is_measured(context, group):

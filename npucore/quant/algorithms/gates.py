@@ -105,6 +105,14 @@ class GatedActivation:
         return layer.outputs[0]
 
 
+def narrow_gate_sources(context: QuantizerContext) -> None:
+    """Narrow the input of each gated activation on a feature map."""
+    for gate in filter(None, map(GatedActivation.of, context.editor.graph)):
+        seen = [context.statistics.get(str(value.name)) for value in (gate.source, gate.factor)]
+        if all(one and one.axis == 1 for one in seen) and len(gate.source.shape or ()) > 2:
+            gate.narrow_source(context)
+
+
 def note_clipped_ramp(context: QuantizerContext, ramp: ir.Value, gate: ir.Value) -> None:
     """Record the ranges around a Clip to 0 and 1. If it is not fused, it has something to clip."""
     context.statistics[str(ramp.name)] = _spanning(-1 / 16, 17 / 16)

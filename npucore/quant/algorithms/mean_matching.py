@@ -29,8 +29,11 @@ _MOST_SAMPLES, _FEWEST_SAMPLES = 32, 4
 _MOST_VALUES = 1 << 26  # Of one tensor, over all samples. A few such are held at a time.
 
 
-def affordable_samples(graph: ir.Graph) -> int:
-    """Return how many samples can go through together, or 0 if too few can."""
+def samples_to_match(graph: ir.Graph) -> int:
+    """Return how many samples can go through together, or 0 if the means should not be matched."""
+    # Most of a map is background, whose mean error says nothing of the few places that matter.
+    if any(sum(size > 1 for size in static_shape(value) or ()) > 1 for value in graph.outputs):
+        return 0
     sizes = (math.prod(static_shape(value) or ()) for node in graph for value in node.outputs)
     count = min(_MOST_SAMPLES, _MOST_VALUES // max(sizes, default=1))
     return count if count >= _FEWEST_SAMPLES else 0

@@ -19,7 +19,7 @@ from npucore.graph.storing import store_model
 from npucore.graph.weights import make_room_for
 from npucore.quant.algorithms import NEED_MOMENTS
 from npucore.quant.algorithms.equalization import equalize
-from npucore.quant.algorithms.mean_matching import affordable_samples, float_means, match_means
+from npucore.quant.algorithms.mean_matching import float_means, match_means, samples_to_match
 from npucore.quant.algorithms.output_fit import needs_sensitivities, with_typical_values
 from npucore.quant.blocks.layers import assign_blocks, spare_sensitive_layers, split_gemms
 from npucore.quant.blocks.storing import store_blocks
@@ -110,7 +110,7 @@ class Decider:
     def _samples_for_means(self, context: QuantizerContext) -> list[Sample]:
         """Return the samples on which biases are corrected in turn, if they are."""
         is_wanted = context.sensitivities and "bias_correction" in context.recipe.algorithms
-        count = affordable_samples(context.editor.graph) if is_wanted else 0
+        count = samples_to_match(context.editor.graph) if is_wanted else 0
         return self.calibration.some_samples(count) if self.calibration and count else []
 
     def _observed(self) -> tuple[Mapping[str, TensorStatistics], Mapping[str, LayerMoments]]:
