@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+_FOR_SEQUENTIAL_MSE = 16  # It runs each layer 20 times on each.
+
 
 def samples(folder: str, count: int):
     return (dict(np.load(file)) for file in sorted(Path(folder).glob("*.npz"))[:count])
@@ -45,6 +47,15 @@ def aimet_simulation(model: str, data):
     return simulation
 
 
+def with_sequential_mse(model: str, inputs: list, out: str) -> None:
+    import aimet_onnx
+
+    simulation = aimet_simulation(model, inputs[:1])
+    aimet_onnx.apply_seq_mse(simulation, inputs[:_FOR_SEQUENTIAL_MSE])
+    simulation.compute_encodings(inputs)
+    onnx.save(simulation.to_onnx_qdq(), out)
+
+
 def with_nncf(model: str, data, out: str, count: int) -> None:
     import nncf
 
@@ -70,6 +81,8 @@ def main(peer: str, model: str, folder: str, count: str, out: str) -> None:
     data = samples(folder, int(count))
     if peer == "aimet":
         onnx.save(aimet_simulation(model, data).to_onnx_qdq(), out)
+    elif peer == "aimet-seqmse":
+        with_sequential_mse(model, list(data), out)
     elif peer == "aimet-sensitivity":
         time_sensitivity(model, data, out)
     elif peer == "nncf":

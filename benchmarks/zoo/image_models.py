@@ -54,12 +54,24 @@ def yolov8n(folder: Path, data: Path) -> dict:
     return photos | {"shapes": {"images": [1, 3, 320, 320]}}
 
 
-def mobilenetv3_small(folder: Path, data: Path) -> dict:
-    model = timm.create_model("mobilenetv3_small_100.lamb_in1k", pretrained=True)
+def _labelled_timm(name: str, folder: Path, data: Path) -> dict:
+    model = timm.create_model(name, pretrained=True)
     export(model, _image("x", 224), ["logits"], folder, dynamo=True)
     images = data / "imagenet"
     labelled = {"path": str(images / "evaluation"), "labels": str(images / "labels.csv")}
     return _imagenet(data, 200) | {"evaluation": labelled}
+
+
+def mobilenetv3_small(folder: Path, data: Path) -> dict:
+    return _labelled_timm("mobilenetv3_small_100.lamb_in1k", folder, data)
+
+
+def mobilenetv3_large(folder: Path, data: Path) -> dict:
+    return _labelled_timm("mobilenetv3_large_100.ra_in1k", folder, data)
+
+
+def efficientnet_b0(folder: Path, data: Path) -> dict:
+    return _labelled_timm("efficientnet_b0.ra_in1k", folder, data)
 
 
 def dinov2(folder: Path, data: Path) -> dict:

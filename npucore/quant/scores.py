@@ -24,7 +24,7 @@ def with_room_for_scores(graph: ir.Graph, ranges: Mapping[str, Span]) -> dict[st
         if logits is None or logits.name not in ranges:
             continue
         scores = _reached(node.outputs[0], _moved_to)
-        top = min(_SURE_LOGIT, -_MOST_GROWTH * ranges[logits.name][0])
+        top = min(_SURE_LOGIT, -_MOST_GROWTH * ranges[str(logits.name)][0])
         if top > 0 and any(value.is_graph_output() for value in scores):
             tops = dict.fromkeys(_reached(logits, _moved_from), top)
             tops |= dict.fromkeys(scores, 1 / (1 + math.exp(-top)))
