@@ -52,6 +52,8 @@ def schema() -> dict[str, Any]:
     del defs["DataSpec"]["properties"]["samples"]
     for key in ("calibration", "evaluation"):
         top[key]["anyOf"].append({"type": "string"})
+    functions = top["functions"]
+    functions["additionalProperties"] = {"anyOf": [functions["additionalProperties"], _SCALAR]}
     top["audio"]["anyOf"].append({"type": "integer"})
     top["backends"] = _one_or_many({"anyOf": [{"type": "string"}, top["backends"]["items"]]})
     top |= {"preprocess": steps(Preprocess), "postprocess": steps(Postprocess)}
