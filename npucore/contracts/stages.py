@@ -53,9 +53,6 @@ class Calibration(Protocol):
     def samples(self) -> Iterator[Sample]:
         """Yield each calibration sample, preprocessed and ready for the model."""
 
-    def some_samples(self, count: int) -> list[Sample]:
-        """Return at most `count` of the samples, evenly spread."""
-
     def statistics(self, model: Model) -> Mapping[str, TensorStatistics]:
         """Return the statistics of each float activation of `model`, by tensor name.
 
@@ -68,6 +65,14 @@ class Calibration(Protocol):
         They are cached and shared in the same way. Their pass gives the statistics too, so ask for
         the moments first.
         """
+
+
+@runtime_checkable
+class ProbingCalibration(Calibration, Protocol):
+    """Adds what `output_fit` needs. The calibration that npucore hands to a quantizer has it."""
+
+    def some_samples(self, count: int) -> list[Sample]:
+        """Return at most `count` of the samples, evenly spread."""
 
     def sensitivities(self, model: Model) -> Mapping[str, Array]:
         """Return for each float activation how much its errors matter, as [2, channels, count].

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from npucore.contracts.artifacts import Model
 from npucore.contracts.plan import LayerMoments, TensorStatistics
 from npucore.contracts.recipe import Recipe
-from npucore.contracts.stages import Calibration
+from npucore.contracts.stages import Calibration, ProbingCalibration
 from npucore.contracts.tensors import Array
 from npucore.quant.adapting.adaptation import History
 
@@ -31,7 +31,7 @@ class Prepared:
             seen |= {copy: seen[source]} if source in seen else {}
         return seen
 
-    def sensitivities(self, calibration: Calibration) -> Mapping[str, Array]:
+    def sensitivities(self, calibration: ProbingCalibration) -> Mapping[str, Array]:
         """Return how much the errors in the model's tensors matter."""
         known = dict(calibration.sensitivities(self.measured or self.model))
         return known | {copy: known[name] for copy, name in self.copies.items() if name in known}

@@ -9,7 +9,7 @@ from npucore.contracts.artifacts import Model, Quantized
 from npucore.contracts.errors import listed
 from npucore.contracts.plan import LayerMoments, TensorStatistics
 from npucore.contracts.records import updated
-from npucore.contracts.stages import Calibration
+from npucore.contracts.stages import ProbingCalibration
 from npucore.contracts.tensors import Array, Sample
 from npucore.graph.files import load_model
 from npucore.quant.engine import Engine
@@ -24,7 +24,7 @@ class VariantJob:
     """Holds all that is needed to quantize one variant."""
 
     model: Model
-    calibration: Calibration | None
+    calibration: ProbingCalibration | None
     own_inferences: int
     """How much of the calibration set has this variant's shapes, and was not resized to them."""
     folder: Path
@@ -124,7 +124,7 @@ class _Observations:
 
 @dataclass(frozen=True)
 class _MergedCalibration:
-    own: Calibration
+    own: ProbingCalibration
     seen: _Observations
 
     def samples(self) -> Iterator[Sample]:

@@ -11,7 +11,7 @@ from npucore.contracts.faults import GraphFacts
 from npucore.contracts.plan import LayerMoments, Plan, RangeMethod, TensorStatistics
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe, TargetRules
-from npucore.contracts.stages import Calibration
+from npucore.contracts.stages import Calibration, ProbingCalibration
 from npucore.contracts.tensors import Sample
 from npucore.graph.editing import Editor
 from npucore.graph.files import load_model
@@ -60,8 +60,9 @@ class Decider:
         """Return the decisions. The variants of one model all pass the same `shared`."""
         graph = load_model(self.prepared.model)
         context, inputs, warnings = self._assign(graph, *self._observed())
-        if self.calibration is not None and context.observed and needs_sensitivities(context):
-            context.weigh(self.prepared.sensitivities(self.calibration))
+        probing = self.calibration if isinstance(self.calibration, ProbingCalibration) else None
+        if probing and context.observed and needs_sensitivities(context):
+            context.weigh(self.prepared.sensitivities(probing))
         if self.calibration is not None and not (shared and shared.has_precisions):
             warnings += spare_sensitive_layers(context, self.calibration)
         plan, remarks = self._plan(context, inputs, shared=shared)
@@ -69,7 +70,7 @@ class Decider:
         if shared:
             shared.take_rounded_weights(context)
         make_room_for(graph)
-        samples = self._samples_for_means(context)
+        samples = _samples_for_means(context, probing) if probing else []
         means = float_means(context, samples) if samples else {}
         refine_layers(context, plan)
         unmatched = store_model(graph) if means and unrounded else None
@@ -106,12 +107,6 @@ class Decider:
         extremes = choose_ranges(graph.graph, statistics, RangeMethod(), 16)
         ranges = {**extremes, **inputs.ranges}
         return GraphFacts(context.precisions, ranges, context.whole_numbers, statistics)
-
-    def _samples_for_means(self, context: QuantizerContext) -> list[Sample]:
-        """Return the samples on which biases are corrected in turn, if they are."""
-        is_wanted = context.sensitivities and "bias_correction" in context.recipe.algorithms
-        count = samples_to_match(context.editor.graph) if is_wanted else 0
-        return self.calibration.some_samples(count) if self.calibration and count else []
 
     def _observed(self) -> tuple[Mapping[str, TensorStatistics], Mapping[str, LayerMoments]]:
         prepared, calibration = self.prepared, self.calibration
@@ -183,6 +178,13 @@ class Decider:
         split_gemms(context, ranges.values())
         settled = {**inputs.given, **shared.encodings(context)} if shared else inputs.given
         return plan_with_shared_state(context, ranges, settled, self.method), warnings
+
+
+def _samples_for_means(context: QuantizerContext, calibration: ProbingCalibration) -> list[Sample]:
+    """Return the samples on which biases are corrected in turn, if they are."""
+    is_wanted = context.sensitivities and "bias_correction" in context.recipe.algorithms
+    count = samples_to_match(context.editor.graph) if is_wanted else 0
+    return calibration.some_samples(count) if count else []
 
 
 def _needs_moments(model: Model, recipe: Recipe) -> bool:
