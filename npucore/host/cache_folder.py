@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from npucore.contracts.errors import InputError
-from npucore.host.files import require_unicode
+from npucore.host.files import NO_ROOM, require_unicode
 from npucore.host.leases import Leases, is_free
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "NPUCORE_CACHE_DIR", "NPUCORE_CACHE_LIMIT"
@@ -73,9 +73,11 @@ class CacheFolder:
         try:
             yield
         except OSError as error:
+            advice = f"Set {FOLDER_VARIABLE} to a folder that you can write to, and that has room."
+            if error.errno in NO_ROOM:
+                advice = f"Free some space, or move {FOLDER_VARIABLE} to another disk."
             raise InputError(
-                f"{self.root.parent}: the cache cannot be written here: {error.strerror}. "
-                f"Set {FOLDER_VARIABLE} to a folder that you can write to, and that has room."
+                f"{self.root.parent}: the cache cannot be written here: {error.strerror}. {advice}"
             ) from error
 
     def entries(self) -> list[StoredEntry]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import onnx_ir as ir
 
-from npucore.graph.editing import is_op
+from npucore.graph.editing import is_op, sole_reader
 from npucore.quant.saturation import KEEPS_VALUES, Span
 
 _SURE_LOGIT = 4.6  # Its score is 0.99.
@@ -21,7 +21,7 @@ def with_room_for_scores(graph: ir.Graph, ranges: Mapping[str, Span]) -> dict[st
     raised = dict(ranges)
     for node in graph:
         logits = node.inputs[0] if is_op(node, "Sigmoid") else None
-        if logits is None or logits.name not in ranges:
+        if logits is None or logits.name not in ranges or not sole_reader(logits):
             continue
         scores = _reached(node.outputs[0], _moved_to)
         top = min(_SURE_LOGIT, -_MOST_GROWTH * ranges[str(logits.name)][0])
@@ -46,7 +46,8 @@ def _moved_to(value: ir.Value) -> list[ir.Value]:
 
 def _moved_from(value: ir.Value) -> list[ir.Value]:
     node = value.producer()
-    return [source for source in node.inputs if source] if node and _moves(node) else []
+    sources = node.inputs if node and _moves(node) else ()
+    return [source for source in sources if source and sole_reader(source)]
 
 
 def _moves(node: ir.Node) -> bool:

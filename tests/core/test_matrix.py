@@ -106,7 +106,7 @@ def by_hand(features, file):
     for frame in sorted(file.iterdir()) if has_state else [file]:
         x = np.float32(Image.open(frame)).transpose(2, 0, 1)[None] / 255
         outputs = run_onnx(model, [{"x": x, **state}])
-        y, state = outputs["y"][0], dict.fromkeys(state, outputs["next"][0])
+        y, state = outputs["y"][0], {"h": outputs["next"][0]} if has_state else {}
         results.append(np.exp(y) / np.exp(y).sum() if "fused_behind" in features else y)
     return np.stack(results) if has_state else results[0]
 

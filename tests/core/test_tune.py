@@ -44,7 +44,11 @@ def test_only_the_layers_at_fault_get_more_bits_and_a_stopped_search_resumes(fau
     recipe = yaml.safe_load((faulty.out / "tuned.yaml").read_text())["backends"][0]["quantization"]
     assert row.passed
     assert recipe["precision"] == "w8a8"
-    assert recipe["overrides"] == dict.fromkeys(["conv1", "act1", "conv2"], "w8a16")
+    cheapest = min((trial for trial in row.trials if trial.passed), key=lambda t: t.bit_operations)
+    assert cheapest.recipe.overrides == dict.fromkeys(["conv1", "act1", "conv2"], "w8a16")
+    # The two nodes ahead cost hardly more than the conversion that they save, and add accuracy.
+    assert recipe["overrides"].keys() == {"conv0", "act0", *cheapest.recipe.overrides}
+    assert row.chosen.bit_operations < 1.05 * cheapest.bit_operations
     assert 'class="ring"' in (faulty.out / "tuning.html").read_text()
     monkeypatch.setattr(trials, "score", None)  # Every trial must now come from the cache.
     assert tuned(faulty, 28, budget=0).results[0].chosen.title == row.chosen.title
