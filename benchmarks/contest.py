@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import yaml
 from configs import variant, without_search
 from processes import Cost, measure
@@ -60,7 +61,7 @@ def contest(config: str, peers_python: str) -> Iterator[Contest]:
         keys |= {"metrics": [], "postprocess": []}
         (Path(name) / "samples").mkdir()
         with open_project(keys, progress=False) as project:
-            shutil.copyfile(project.model.path, Path(name, "model.onnx"))
+            onnx.save(onnx.load(project.model.path), Path(name, "model.onnx"))
             for position, sample in enumerate(project.calibration().samples()):
                 np.savez(Path(name, "samples", f"{position:06}.npz"), **sample)
         yield Contest(keys, peers_python, Path(name))
