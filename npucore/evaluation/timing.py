@@ -61,11 +61,12 @@ def _fp16_speedup(
     project: Project, deployment: Deployment, latency: Latency | None
 ) -> float | None:
     row, manifest = deployment.row, deployment.bundle.manifest
-    is_predicted = latency is not None and latency.source == "predicted"
-    is_network_alone = not (manifest.parts or row.fuse)
-    if not (is_predicted and is_network_alone and row.recipe.has_integers):
+    if latency is None or latency.source != "predicted":
         return None
-    if latency is None or Precision.FP16 not in row.rules.precisions:
+    is_network_alone = not (manifest.parts or row.fuse)
+    if not (
+        is_network_alone and row.recipe.has_integers and Precision.FP16 in row.rules.precisions
+    ):
         return None
     layers = read_layers(project.model.path)
     in_fp16 = as_expected(layers, Recipe(precision=Precision.FP16), row.rules).workload()

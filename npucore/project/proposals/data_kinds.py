@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from npucore.contracts.errors import InputError
 from npucore.data.stacked import reading_numpy
 from npucore.domains.audio.domain import Sound
 from npucore.domains.domain import Domain
@@ -26,8 +25,6 @@ class DataKind:
 
 def kind_of_data(path: Path) -> DataKind:
     """Return the kind of the samples at `path`. Raise InputError if there are none."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder. Check the path.")
     file = path / list_folder(path, None, Domain(), False)[0][0] if path.is_dir() else path
     suffix = file.suffix.lower()
     if suffix in Images.suffixes | Sound.suffixes:
