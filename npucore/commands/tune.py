@@ -43,7 +43,7 @@ def tune(
         data = {}
         for project in projects:
             _require_tunable(project)
-            data[project] = TuningData.of(ReferenceData(project, project.evaluation()), THOROUGH)
+            data[project] = TuningData(ReferenceData(project, project.evaluation()), THOROUGH)
 
         def deadline_of(row: ResolvedRow) -> float:
             now = time.monotonic()

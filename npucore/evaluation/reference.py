@@ -92,6 +92,8 @@ class ReferenceData:
         self.classifier: Classifier | None = None
         self.faults: list[DataFault] = []
         """The signs that the float model is itself wrong, once it has run."""
+        self.task_trials: list[int] = []
+        """The number of answers, such as boxes, in each sample, once the reference has run."""
         self.void_metrics: set[str] = set()
         """The metrics on which the float model scores at chance."""
         self.new_task = self._choose_task()
@@ -149,8 +151,10 @@ class ReferenceData:
             if pipeline.is_scored_by_results:
                 results = inference.results
                 write_arrays(self._file(position, "results"), results)
+            before = task.trials if task else 0
             if task is not None:
                 self.add_to_task(task, position, inference.input, results, results)
+            self.task_trials.append(task.trials - before if task else 0)
             position += 1
             tile = 0
         drops = task.results()[1] if task else {}

@@ -59,7 +59,7 @@ class RecipeChooser:
         from npucore.analysis.tuning.trials import TrialRunner
 
         row = at_first_accepted_precision(self._project, row)
-        data = TuningData.of(assessor.reference, QUICK)
+        data = TuningData(assessor.reference, QUICK)
         data.reference.run()
         tuned = Search(TrialRunner(self._project, row, data, assessor, math.inf)).run()
         assert tuned.chosen is not None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
 
 from npucore.data.source import spread
 from npucore.evaluation.reference import ReferenceData
@@ -39,17 +39,24 @@ class TuningData:
     """The search sees some of the even evaluation samples. All of them confirm its choice."""
 
     reference: ReferenceData
-    search: Sequence[int]
-    held_out: Sequence[int]
     effort: Effort
 
-    @classmethod
-    def of(cls, reference: ReferenceData, effort: Effort) -> Self:
-        """Return the reference's samples, split in two."""
-        count = len(reference.dataset)
+    @cached_property
+    def search(self) -> Sequence[int]:
+        """Return the positions of the samples that the search sees, once the reference has run."""
+        reference, effort, count = self.reference, self.effort, len(self.reference.dataset)
         wanted = _SEARCH_SAMPLES_FOR_HITS if reference.gates.counts_hits else effort.search_samples
-        even = [2 * at for at in spread((count + 1) // 2, wanted)]
-        odd = [2 * at + 1 for at in spread(count // 2, _MOST_HELD_OUT)]
         if count <= wanted and not effort.holds_out:
-            even = list(range(count))
-        return cls(reference, even, odd or even, effort)
+            return list(range(count))
+        # An image in which a detector finds nothing says little about its boxes.
+        even = range(0, count, 2)
+        telling = [position for position in even if reference.task_trials[position]]
+        others = [position for position in even if not reference.task_trials[position]]
+        chosen = [telling[at] for at in spread(len(telling), wanted)]
+        return sorted(chosen + [others[at] for at in spread(len(others), wanted - len(chosen))])
+
+    @cached_property
+    def held_out(self) -> Sequence[int]:
+        """Return the positions of odd samples, or the search's own if there is only one sample."""
+        odd = spread(len(self.reference.dataset) // 2, _MOST_HELD_OUT)
+        return [2 * at + 1 for at in odd] or self.search

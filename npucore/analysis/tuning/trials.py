@@ -124,7 +124,7 @@ class TrialRunner:
 
     def _task_can_decide(self, scores: Scores) -> bool:
         """A task's own metric can pass far below the limit on SQNR, but only on many samples."""
-        on_all = scores.task_trials * len(self._data.reference.dataset) // max(scores.samples, 1)
+        on_all = sum(self._data.reference.task_trials)
         return bool(_agreements(scores)) and is_shown(100, on_all)
 
     def is_judged_by_task(self, trial: Trial) -> bool:
