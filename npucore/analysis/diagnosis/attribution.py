@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,14 @@ from npucore.quant.affine import span
 
 MEASURED_EXACTLY = 16
 _SCREENING_SAMPLES = 2
+_TINY, _ONE_LIKELY_SCORE = 1e-30, 0.25
+
+
+class _Part(NamedTuple):
+    """An output or its scores, whose noise counts against its own signal."""
+
+    output: str
+    least_signal: float
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,7 @@ class _NoiseTable:
         self._replay = replay
         self._tensors = tensors
         self._samples = samples
-        self._signal = Counter(dict.fromkeys(replay.outputs, 1e-30))
+        self._signal = Counter[_Part]()
         # A decoder's cache has dozens of tensors, which would otherwise drown its logits.
         self._weights = {name: 1 / len(replay.state_outputs) for name in replay.state_outputs}
         self.local = np.zeros((len(tensors), len(samples)))
@@ -100,25 +109,32 @@ class _NoiseTable:
         shares = self._output_noise(cells, _clipped)[cells] / self.noise[cells]
         return dict(zip(cells.nonzero()[0].tolist(), shares.clip(max=1).tolist(), strict=True))
 
-    def _local_errors(self, sample: Sample) -> tuple[dict[str, float], list[float]]:
+    def _local_errors(self, sample: Sample) -> tuple[dict[_Part, float], list[float]]:
         values = self._replay.run(sample)
         errors = []
         for tensor in self._tensors:
             change = self._replay.change_of(tensor, values)
             errors.append(sum(squared_error(values[name], change[name]) for name in change))
-        return {name: squared_error(values[name]) for name in self._replay.outputs}, errors
+        return {part: squared_error(own) for part, own in self._parts(values).items()}, errors
+
+    def _parts(self, tensors: Sample) -> dict[_Part, Array]:
+        """Return each output, and its scores once more, since a detector's boxes drown them."""
+        scores = self._replay.scores_in(tensors)
+        parts = {_Part(name, _TINY): tensors[name] for name in self._replay.outputs}
+        return parts | {_Part(name, _ONE_LIKELY_SCORE): own for name, own in scores.items()}
 
     def _output_noise(
         self, cells: Array, change_of: Callable[[RoundedTensor, Sample], Sample]
     ) -> Array:
         def noise_of(values: Sample, row: int) -> float:
             outputs = self._replay.follow(change_of(self._tensors[row], values), values)
+            exact = self._parts(values)
             # An output that changes its shape counts as lost altogether.
             return sum(
-                squared_error(values[name], new if new.shape == values[name].shape else 0)
-                / self._signal[name]
-                * self._weights.get(name, 1)
-                for name, new in outputs.items()
+                squared_error(exact[part], new if new.shape == exact[part].shape else 0)
+                / max(self._signal[part], part.least_signal)
+                * self._weights.get(part.output, 1)
+                for part, new in self._parts(outputs).items()
             )
 
         noise = np.zeros_like(self.local)

@@ -9,6 +9,7 @@ from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor, rounded
 from npucore.contracts.plan import Plan
 from npucore.contracts.tensors import Array, Sample
 from npucore.graph.cones import Cone, cone_of
+from npucore.graph.output_kinds import output_kinds
 from npucore.graph.sessions import cpu_session, infer
 from npucore.graph.state import state_of
 from npucore.quant.operands import float_outputs
@@ -32,6 +33,7 @@ class Replay:
     def __init__(self, model: ir.Model, tensors: Sequence[RoundedTensor], plan: Plan) -> None:
         self.outputs = [str(value.name) for value in model.graph.outputs]
         self.state_outputs = frozenset(state_of(model).values())
+        self._kinds = output_kinds(model.graph)
         ends = {tensor.value for tensor in tensors if tensor.kind == "activation"}
         ends.update(model.graph.outputs)
         weights = {tensor.node: tensor for tensor in tensors if tensor.kind == "weight"}
@@ -74,3 +76,11 @@ class Replay:
                 known[segment.result] = segment.run(known)
                 changed.add(segment.result)
         return {name: known[name] for name in self.outputs}
+
+    def scores_in(self, tensors: Sample) -> Sample:
+        """Return the probabilities of each output that joins them to other values, as to boxes."""
+        return {
+            name: tensors[name].take(kind.scores, kind.score_axis)
+            for name, kind in self._kinds.items()
+            if kind.scores
+        }

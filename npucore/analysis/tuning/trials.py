@@ -113,7 +113,10 @@ class TrialRunner:
         if self.effort.holds_out or not scores.samples:
             return False
         if self._task_can_decide(scores):
-            return not any(is_refuted(share, scores.task_trials) for share in _agreements(scores))
+            if any(is_refuted(share, scores.task_trials) for share in _agreements(scores)):
+                return False
+            if scores.drops or self._may_be_shown(scores):
+                return True
         if kind == "mix":
             return False
         if KL_DIVERGENCE in scores.metrics:
@@ -126,6 +129,12 @@ class TrialRunner:
         """A task's own metric can pass far below the limit on SQNR, but only on many samples."""
         on_all = sum(self._data.reference.task_trials)
         return bool(_agreements(scores)) and is_shown(100, on_all)
+
+    def _may_be_shown(self, scores: Scores) -> bool:
+        """Return True if the agreement would pass, were all the other samples to agree."""
+        on_all = sum(self._data.reference.task_trials)
+        seen = min(scores.task_trials / on_all, 1)
+        return all(is_shown(100 - (100 - share) * seen, on_all) for share in _agreements(scores))
 
     def is_judged_by_task(self, trial: Trial) -> bool:
         """Return True if a mix of this recipe may pass by its answers, whatever its SQNR."""

@@ -108,9 +108,14 @@ def _layer_axis(node: ir.Node, value: ir.Value) -> int:
     return 1 if is_map else len(static_shape(value) or ()) - 1
 
 
+def has_channels_of(context: QuantizerContext, layer: ir.Node) -> bool:
+    """Return True if the layer's result was observed along the axis of its output channels."""
+    return _axis(context, layer.outputs[0]) == _layer_axis(layer, layer.outputs[0])
+
+
 def _is_writer(context: QuantizerContext, node: ir.Node) -> bool:
     result = node.outputs[0]
-    if _axis(context, result) != _layer_axis(node, result):
+    if not has_channels_of(context, node):
         return False
     if is_op(node, "LayerNormalization", "InstanceNormalization"):
         gain, channels = constant(node.inputs[1]), (result.shape or ())[_layer_axis(node, result)]

@@ -9,7 +9,7 @@ from npucore.contracts.errors import counted
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import constant, operand, sole_reader
 from npucore.quant.algorithms.balance import Noise, balance
-from npucore.quant.algorithms.channel_groups import ChannelGroup, channel_groups
+from npucore.quant.algorithms.channel_groups import ChannelGroup, channel_groups, has_channels_of
 from npucore.quant.algorithms.excitation import stretch_excitations
 from npucore.quant.algorithms.gates import narrow_gate_sources
 from npucore.quant.algorithms.output_fit import measured_noise
@@ -54,8 +54,12 @@ def equalize(context: QuantizerContext) -> list[str]:
 
 
 def _is_measured(context: QuantizerContext, group: ChannelGroup) -> bool:
-    values = (*group.tensors, *(layer.node.outputs[0] for layer in group.readers))
-    return all(value.name in context.sensitivities for value in values)
+    """Return True if each channel of the tensors and of the readers' results has a sensitivity."""
+    known = context.sensitivities
+    results = {str(layer.node.outputs[0].name): layer for layer in group.readers}
+    return all(value.name in known for value in group.tensors) and all(
+        name in known and has_channels_of(context, layer.node) for name, layer in results.items()
+    )
 
 
 def _with_room_to_wake(
