@@ -10,6 +10,8 @@ import transformers
 from PIL import Image, ImageDraw, ImageFont
 from sources import export, from_wheel
 
+import npucore
+
 _IMAGENET = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
 _OCR = "rapidocr-onnxruntime==1.4.4"
 
@@ -52,6 +54,20 @@ def yolov8n(folder: Path, data: Path) -> dict:
     from_wheel("nudenet==3.4.2", "320n.onnx", folder)
     photos = _photos(data / "coco", 50, {"letterbox": 320}, {"normalize": {"std": 255}})
     return photos | {"shapes": {"images": [1, 3, 320, 320]}}
+
+
+def _mediapipe(file: str, folder: Path, data: Path) -> dict:
+    (folder / "model.onnx").unlink(missing_ok=True)
+    npucore.import_model(from_wheel("mediapipe==0.10.14", file, folder), folder / "model.onnx")
+    return _photos(data / "coco", 50, {"resize": [256, 256]}, {"normalize": {"std": 255}})
+
+
+def blazepose(folder: Path, data: Path) -> dict:
+    return _mediapipe("pose_landmark_full.tflite", folder, data)
+
+
+def selfie_segmenter(folder: Path, data: Path) -> dict:
+    return _mediapipe("selfie_segmentation.tflite", folder, data)
 
 
 def _labelled_timm(name: str, folder: Path, data: Path) -> dict:

@@ -1,7 +1,7 @@
 """Fill a folder with the zoo: each model, its data and its config.
 
-Run it in an environment with torch, onnxscript, transformers, timm, scipy and onnxruntime, on a
-machine with espeak-ng. DATA has the folders that docs/results.md lists.
+Run it in an environment with npucore[torch,tensorflow], transformers and timm, on a machine with
+espeak-ng. DATA has the folders that docs/results.md lists.
 
 Usage: python benchmarks/zoo/prepare.py DATA ZOO [MODEL ...]
 """

@@ -10,7 +10,7 @@ from npucore.contracts.plan import BIN_CENTRES, LayerMoments, TensorStatistics
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.tensors import Array
-from npucore.graph.editing import Editor
+from npucore.graph.editing import Editor, constant, operand
 from npucore.quant.layers import Layer
 from npucore.quant.operands import scale_axis
 from npucore.quant.sensitivity.channels import Sensitivity
@@ -34,6 +34,7 @@ class QuantizerContext:
     """The block size that each layer has for as long as it stays at w4a16."""
     sensitivities: dict[str, Sensitivity] = field(default_factory=dict)
     """How much each tensor's errors matter, if that has been measured."""
+    _input_shifts: dict[str, Array] = field(default_factory=dict)
     _input_scales: dict[str, Array] = field(default_factory=dict)
 
     def integer_precision(self, node: ir.Node | None) -> Precision | None:
@@ -63,6 +64,8 @@ class QuantizerContext:
     def moments(self, layer: Layer) -> LayerMoments:
         """Return the layer's input moments, as they are after the rewrites so far."""
         seen = self.observed[layer.name]
+        if layer.name in self._input_shifts:
+            seen = replace(seen, mean=seen.mean - self._input_shifts[layer.name])
         scales = self._input_scales.get(layer.name)
         if scales is None:
             return seen
@@ -89,6 +92,24 @@ class QuantizerContext:
         if known := self.sensitivities.get(name):
             self.sensitivities[name] = replace(known, values=known.values.clip(least))
 
+    def subtract_from_inputs(self, layer: Layer, shifts: Array) -> None:
+        """Make the layer's bias undo a shift of each input channel. Call this ahead of scaling."""
+        patch = self._input_shifts[layer.name] = shifts.repeat(layer.taps).reshape(layer.groups, -1)
+        added = np.einsum("gop,gp->go", layer.matrices, patch).ravel()
+        bias = constant(operand(layer.node, 2))
+        self.editor.set_constant(layer.node, 2, added if bias is None else bias + added)
+
+    def note_centred(self, tensor: ir.Value, means: Array, spreads: Array) -> None:
+        """Update a tensor's statistics after each channel lost its mean."""
+        name, seen = str(tensor.name), self.statistics[str(tensor.name)]
+        seen = replace(
+            seen, channel_low=seen.channel_low - means, channel_high=seen.channel_high - means
+        )
+        if known := self.sensitivities.get(name):
+            known = self.sensitivities[name] = replace(known, values=known.values - means[:, None])
+        counts = known.counts if known else _centred_counts(seen, spreads)
+        self.statistics[name] = replace(seen, counts=counts)
+
     def divide_inputs(self, layer: Layer, scales: Array) -> None:
         """Make the layer's weights undo a scale on each of its input channels."""
         columns = scales.repeat(layer.taps).reshape(layer.groups, 1, -1)
@@ -106,6 +127,16 @@ class QuantizerContext:
             channel_high=(seen.channel_high * scales).astype(np.float32),
             counts=known.counts if known else _scaled_counts(seen, scales),
         )
+
+
+def _centred_counts(seen: TensorStatistics, spreads: Array) -> Array:
+    """Return an estimate of the histogram, as if each channel fell off exponentially from zero."""
+    ends = np.stack([seen.channel_low, seen.channel_high], 1)[..., None]
+    values = (ends * np.linspace(0, 1, 33)[1:]).astype(np.float32)
+    likelihood = np.exp(-np.sqrt(2) * np.abs(values) / (spreads[:, None, None] + 1e-20)) + 1e-12
+    likelihood *= np.abs(ends) + 1e-20
+    weights = likelihood / likelihood.sum((1, 2), keepdims=True) * seen.counts.sum() / len(ends)
+    return np.bincount(bins_of(values).ravel(), weights.ravel(), len(BIN_CENTRES))
 
 
 def _scaled_counts(seen: TensorStatistics, scales: Array) -> Array:

@@ -1,6 +1,7 @@
 """Channels are equalised through SiLU, HardSwish and squeeze-excite, by measured sensitivity."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npucore
+from npucore.analysis.diagnosis.attribution import attribute
+from npucore.analysis.diagnosis.replay import Replay
+from npucore.analysis.diagnosis.rounded_tensors import RoundedTensor
+from npucore.analysis.tuning.effort import QUICK, TuningData
 from npucore.analysis.tuning.subsets import best_subsets
+from npucore.config.gates import Gates
+from npucore.contracts.plan import Encoding
 from npucore.graph.files import load_model
 from npucore.quant.algorithms.mean_matching import samples_to_match
 from npucore.quant.sensitivity.probing import probe
@@ -151,3 +158,69 @@ def test_biases_are_matched_in_turn_only_where_outputs_are_no_maps(tmp_path):
         for model in (detector(), parse(text, w=(2, 4, 1, 1)))
     ]
     assert list(map(samples_to_match, graphs)) == [0, 32]
+
+
+def test_a_layer_whose_result_goes_on_along_another_axis_is_equalised(tmp_path):
+    """A recurrent layer's gate is such a one, as a convolution of one position."""
+    model = parse(
+        """(float[1,4,8] x) => (float[1,6,8] y) {
+            a = Conv (x, first) s = Sigmoid (a) b = Mul (a, s) c = Conv (b, second) r = Relu (c)
+            d = MatMul (r, along) e = Conv (d, third) f = Relu (e) m = ReduceMean <axes = [2]> (f)
+            n = Flatten (m) o = Gemm (n, dense) p = Relu (o) q = Gemm (p, wide)
+            g = Reshape (q, shape) y = Conv (g, last) }""",
+        first=(8, 4, 1),
+        second=(6, 8, 1),
+        along=(8, 8),
+        third=(5, 6, 1),
+        dense=(5, 7),
+        wide=(7, 16),
+        last=(6, 2, 1),
+        shape=np.int64([1, 2, 8]),
+    )
+    assert worst_sqnr(model, quantized(model, tmp_path)) > 20
+
+
+@pytest.mark.parametrize("reader", ["y = Conv (t, w)", "y = Conv <pads = [1,1,0,0]> (t, w)"])
+def test_the_offsets_of_a_norm_move_into_a_reader_without_padding(reader, tmp_path):
+    random = np.random.default_rng(0)
+    weights = np.float32(random.normal(size=(8, 16, 2, 2)))
+    offsets = np.float32(random.choice([-20, 20], 16))
+    weights -= offsets[:, None, None] * np.einsum("oihw,i->ohw", weights, offsets)[:, None] / 6400
+    model = parse(
+        f"""(float[1,6,6,16] x) => (float[] y) {{ n = LayerNormalization (x, gain, offsets)
+            t = Transpose <perm = [0,3,1,2]> (n) {reader} }}""",
+        gain=np.ones(16, np.float32),
+        offsets=offsets,
+        w=weights,
+    )
+    centred, plain = (quantized(model, tmp_path, algorithms=one) for one in (["cle"], []))
+    samples = rows_of(samples_for(model, 4))
+    assert sqnr(run_onnx(model, samples)["y"], run_onnx(centred.source.path, samples)["y"]) > 80
+    steps = [one.plan.activations["n"].scale[0] for one in (centred, plain)]
+    assert (steps[0] < steps[1] / 4) == ("pads" not in reader)
+
+
+def test_noise_in_the_scores_beside_large_boxes_counts_by_their_own_size(workspace):
+    model = parse(
+        """(float[1,4,8,8] x) => (float[1,6,8,8] y) {
+            boxes = Conv (x, place) logits = Conv (x, kind) scores = Sigmoid (logits)
+            y = Concat <axis = 1> (boxes, scores) }""",
+        place=np.full((4, 4, 1, 1), 100, np.float32),
+        kind=(2, 4, 1, 1),
+    )
+    plain = quantized(model, workspace.path, algorithms=[])
+    graph = load_model(plain.source)
+    value = next(v for node in graph.graph for v in node.outputs if v.name == "logits")
+    coarse = Encoding(bits=8, signed=False, scale=(1.0,), zero_point=(128,))
+    tensor = RoundedTensor("activation", value.producer(), value, coarse, ())
+    replay = Replay(graph, [tensor], plain.plan)
+    (found,) = attribute(replay, [tensor], rows_of(samples_for(model, 2)))
+    assert 1e-3 < found.noise < 0.1
+
+
+def test_the_search_prefers_samples_with_answers():
+    boxes = [3 * (position % 10 == 4) for position in range(100)]
+    reference = SimpleNamespace(dataset=boxes, task_trials=boxes, gates=Gates())
+    search = TuningData(reference, QUICK).search
+    assert len(set(search)) == 24
+    assert {*range(4, 100, 10)} < {*search} <= {*range(0, 100, 2)}

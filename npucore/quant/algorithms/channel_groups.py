@@ -13,6 +13,7 @@ from npucore.quant.context import QuantizerContext
 from npucore.quant.layers import Layer
 from npucore.quant.operands import clipping_bounds, data_inputs
 
+REARRANGES = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 
 
@@ -134,7 +135,9 @@ def _passes(context: QuantizerContext, node: ir.Node) -> bool:
     first, second = static_shape(source), static_shape(result)
     if before is None or after is None or not first or not second or first[before] != second[after]:
         return False
-    if is_op(node, "Flatten", "Reshape", "Squeeze", "Unsqueeze"):
+    if is_op(node, "Transpose"):
+        return (node.attributes.get_ints("perm") or range(len(first))[::-1])[after] == before
+    if is_op(node, *REARRANGES):
         return bool(np.prod(first[before:]) == np.prod(second[after:]))
     if is_op(node, "Add", "Sub"):
         other = node.inputs[1]

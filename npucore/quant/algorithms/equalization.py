@@ -9,6 +9,7 @@ from npucore.contracts.errors import counted
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import constant, operand, sole_reader
 from npucore.quant.algorithms.balance import Noise, balance
+from npucore.quant.algorithms.centring import centre_channels
 from npucore.quant.algorithms.channel_groups import ChannelGroup, channel_groups, has_channels_of
 from npucore.quant.algorithms.excitation import stretch_excitations
 from npucore.quant.algorithms.gates import narrow_gate_sources
@@ -32,6 +33,7 @@ def equalize(context: QuantizerContext) -> list[str]:
     for group in list(channel_groups(context)):
         if group.clips and not _has_one_scale(context, group):
             continue
+        centre_channels(context, group)
         noises, gains = _noises(context, group, importance)
         scales = balance(noises) if noises else np.ones_like(gains)
         if not _is_measured(context, group):

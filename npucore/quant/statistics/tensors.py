@@ -187,8 +187,11 @@ def _channels_after_move(source: ir.Value, value: ir.Value) -> int | None:
     """Return the channel axis of `value`, if it has the very channels that `source` has."""
     before, after = _channel_axis(source), _channel_axis(value)
     first, second = static_shape(source) or (), static_shape(value) or ()
-    if before is None or after is None or made_by(value, "Transpose"):
+    if before is None or after is None:
         return None
+    if transpose := made_by(value, "Transpose"):
+        order = transpose.attributes.get_ints("perm") or range(len(first))[::-1]
+        return after if order[after] == before else None
     is_kept = first[before] == second[after] and math.prod(first[before:]) == math.prod(
         second[after:]
     )
@@ -227,4 +230,5 @@ def _channel_axis(value: ir.Value) -> int | None:
         return None
     neighbours = (value.producer(), *value.consumers())
     is_feature_map = any(node and node.op_type.startswith("Conv") for node in neighbours)
-    return 1 if is_feature_map or len(value.shape) > 3 else len(value.shape) - 1
+    is_last = len(value.shape) < 4 or made_by(value, *ROW_NORMS)
+    return len(value.shape) - 1 if is_last and not is_feature_map else 1
