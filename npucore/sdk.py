@@ -124,7 +124,9 @@ if TYPE_CHECKING:
     from npucore.host.tools import Tool as Tool
     from npucore.host.tools import explain_failure as explain_failure
     from npucore.host.worker_log import follow_log as follow_log
-    from npucore.quant.emulator import Emulator as Emulator
+    from npucore.quant.emulation.arithmetic import Arithmetic as Arithmetic
+    from npucore.quant.emulation.arithmetic import Computed as Computed
+    from npucore.quant.emulation.emulator import Emulator as Emulator
     from npucore.quant.integer_view.graph import IntegerGraph as IntegerGraph
     from npucore.quant.integer_view.graph import IntegerTensor as IntegerTensor
     from npucore.quant.integer_view.graph import Operation as Operation

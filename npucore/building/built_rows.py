@@ -20,6 +20,7 @@ def built_row(deployment: Deployment) -> BuiltRow:
         placement=manifest.compiled.placement,
         rewrites=manifest.rewrites,
         verified_on=manifest.verified_on,
+        is_emulated_exactly=manifest.is_emulated_exactly,
         repairs=manifest.repairs,
         costs=manifest.compiled.costs,
         versions=manifest.versions,

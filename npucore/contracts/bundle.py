@@ -97,6 +97,8 @@ class Manifest(SealedDocument):
     rewrites: tuple[Rewritten, ...] = ()
     verified_on: ExecutedOn | None = None
     """What ran the bundle against our simulation as it was built, if anything did."""
+    is_emulated_exactly: bool = False
+    """True if the emulator has the target's rule for every node, and gave its very bits there."""
     repairs: tuple[Repair, ...] = ()
     assessment: Assessment | None = None
     """The verdict and its figures. A part or a variant has none of its own."""

@@ -49,6 +49,14 @@ def npucore_runtime(row: Row[Any]) -> Runtime | None:
 
 
 @hookspec(firstresult=True)
+def npucore_arithmetic(row: Row[Any]) -> Callable[..., object] | None:
+    """Return the target's `Arithmetic`, with which the emulator gives the target's own bits.
+
+    It is called in the user's process. Without one, the emulator rounds ideally.
+    """
+
+
+@hookspec(firstresult=True)
 def npucore_inspect(path: Path) -> Inspection | None:
     """Describe a vendor's file, or return None if it is not yours. A worker calls this."""
 

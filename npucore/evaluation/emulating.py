@@ -3,20 +3,21 @@
 from collections.abc import Iterable, Iterator
 
 from npucore.contracts.artifacts import Execution
-from npucore.contracts.bundle import Bundle, Manifest
+from npucore.contracts.bundle import Manifest
 from npucore.contracts.tensors import Sample
 from npucore.data.closed_loop import with_sequences
 from npucore.data.sequences import StepLayout
-from npucore.runtime.sessions import open_unchecked
+from npucore.runtime.sessions import Deployment, open_unchecked
 
 
 class EmulatedSession:
     """Runs a bundle on npucore's emulator, in this process, whichever backend made it."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        from npucore.quant.emulator import Emulator
+    def __init__(self, deployment: Deployment) -> None:
+        from npucore.quant.emulation.emulator import Emulator
 
-        self._session = open_unchecked(Emulator(), bundle)
+        bundle = deployment.bundle
+        self._session = open_unchecked(Emulator(arithmetic=deployment.row.arithmetic), bundle)
         self.execution: Execution = self._session.describe()
         steps = StepLayout(bundle.manifest.inputs, bundle.manifest.state)
         self._run = with_sequences(lambda sample: self._session.run([sample])[0], steps)

@@ -148,7 +148,7 @@ class Evaluator:
             if session is not None and not _is_spot_check(deployment, session.execution):
                 yield _Sessions(session, None, None)
             else:
-                emulator = stack.enter_context(closing(EmulatedSession(deployment.bundle)))
+                emulator = stack.enter_context(closing(EmulatedSession(deployment)))
                 yield _Sessions(emulator, session, unavailable)
 
     def _positions(self, deployment: Deployment, execution: Execution) -> list[int]:
@@ -158,6 +158,8 @@ class Evaluator:
         if count is None and _is_spot_check(deployment, execution):
             steps = dataset.pick([0]).lengths[0]
             count = affordable_samples(deployment.bundle.manifest.workload, steps)
+            if deployment.bundle.manifest.is_emulated_exactly:
+                count = min(count, 1)  # More would only repeat the emulator.
             count = count if self._project.config.verify else 0
         return spread(len(dataset), len(dataset) if count is None else count)
 

@@ -42,7 +42,9 @@ def session_options() -> Any:
     return options
 
 
-def cpu_session(model: Path | bytes, *, optimise: bool = True, threads: int = 0) -> Any:
+def cpu_session(
+    model: Path | bytes, *, optimise: bool = True, fuses_integers: bool = True, threads: int = 0
+) -> Any:
     """Return an `onnxruntime.InferenceSession` on the CPU, which reports failures by raising."""
     import onnxruntime
 
@@ -53,6 +55,7 @@ def cpu_session(model: Path | bytes, *, optimise: bool = True, threads: int = 0)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # A pattern is one block for the whole run. Reusing freed buffers keeps to the CPU's cache.
     options.enable_mem_pattern = False
+    options.add_session_config_entry("session.disable_quant_qdq", str(int(not fuses_integers)))
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(

@@ -17,8 +17,9 @@ class Tape(ir.tape.Tape):
     Each new name starts with `scope`, so that a message about a node says where it came from.
     """
 
-    def __init__(self, editor: Editor, scope: str) -> None:
+    def __init__(self, editor: Editor, scope: str, *, infers_shapes: bool = True) -> None:
         super().__init__()
+        self._infers_shapes = infers_shapes
         self.editor = editor
         self.scope = scope
         self._constants: list[ir.Value] = []
@@ -35,10 +36,11 @@ class Tape(ir.tape.Tape):
         outputs = [ir.val(self.editor.fresh(f"{name}_output")) for _ in range(count)]
         values = [self._value(given) for given in inputs]
         self.op_multi_out(op_type, values, attributes, outputs=outputs, name=name)
-        infer_outputs(self.editor.model, self.nodes[-1])
+        if self._infers_shapes:
+            infer_outputs(self.editor.model, self.nodes[-1])
         return outputs
 
-    def constant(self, content: Array) -> ir.Value:
+    def constant(self, content: Array | np.generic) -> ir.Value:
         """Return a constant that keeps the type of `content`."""
         name = f"{self.scope}/constant"
         self._constants.append(self.editor.add_constant(name, np.asarray(content, order="C")))

@@ -159,6 +159,12 @@ def _shared_figure(name: str, row: ComparedRow) -> str | None:
     return metric_figure(name, row.shared.metrics[name])
 
 
+def _same_bits(row: ComparedRow) -> str | None:
+    if row.simulator is None:
+        return None
+    return "yes, on all samples" if row.is_emulated_exactly else "no"
+
+
 def _simulator_figure(name: str, row: ComparedRow) -> str | None:
     if row.simulator is None or name not in row.simulator.metrics or name in TASK_METRICS:
         return None
@@ -174,6 +180,7 @@ _FEWER_SAMPLES_CELLS: list[tuple[str, Callable[[ComparedRow], str | None]]] = [
         "On the simulator",
         lambda row: counted(row.simulator.samples, "sample") if row.simulator else None,
     ),
+    ("  Same bits as emulator", _same_bits),
     *((f"  {title}", partial(_simulator_figure, name)) for name, title in _SHORT_TITLES.items()),
     ("Shared samples", lambda row: str(row.shared.samples) if row.shared else None),
     *((f"  {title}", partial(_shared_figure, name)) for name, title in _SHORT_TITLES.items()),

@@ -89,6 +89,8 @@ class BuiltRow(Assessment, Outcome):
     rewrites: tuple[Rewritten, ...] = ()
     verified_on: ExecutedOn | None = None
     """What ran the bundle against our simulation as it was built, if anything did."""
+    is_emulated_exactly: bool = False
+    """True if the emulator has the target's rule for every node, and gave its very bits there."""
     repairs: tuple[Repair, ...] = ()
     data_faults: tuple[str, ...] = ()
     """Those of the warnings that are about the samples, their labels or their steps."""

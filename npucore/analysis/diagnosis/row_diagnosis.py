@@ -139,9 +139,8 @@ class RowDiagnosis:
         self._add_stage("activations_quantized", self._simulated, "emulator")
         if len(converted.parts) > 1:
             unfused = replace(row, fuse=())
-            split = Simulation(
-                quantize_row(self._project, unfused, conversion, calibration, scratch)
-            )
+            program = quantize_row(self._project, unfused, conversion, calibration, scratch)
+            split = Simulation(program, row)
             self._add_stage("partitioning", self._results_of(split.run), "emulator")
         inferences = self._inferences(range(len(self._samples)))
         worst_input = self._inferences([_furthest(self._expected, self._simulated)])[-1]

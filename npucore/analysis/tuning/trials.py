@@ -213,7 +213,7 @@ class TrialRunner:
     ) -> _Simulated:
         with working as scratch:
             program = self._quantize(row, scratch)
-            model = Simulation(program)
+            model = Simulation(program, row)
             try:
                 infer = partial(map, model.run)
                 scores = score(infer, model, self._pipeline, self._data.reference, positions)

@@ -26,6 +26,9 @@ from npucore.graph.output_kinds import output_kinds
 from npucore.graph.sessions import cpu_session, infer
 from npucore.metrics.fidelity import squared_error
 from npucore.project.project import Project
+from npucore.quant.emulation.emulator import Emulation, emulate
+
+_FEW_ULPS = 1e-6  # A step of 16 bits is 15 times as much.
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,28 @@ class FaultLocator:
     variant: str = SOLE
 
     def require_agreement(
-        self, samples: Sequence[Sample], outputs: Sequence[Sample], executed_on: ExecutedOn
-    ) -> None:
-        """Raise RowError if the backend's `outputs` are wrong, with the node if one is at fault."""
-        deviation = _deviation(self.part.quantized, samples, outputs)
+        self,
+        emulation: Emulation,
+        samples: Sequence[Sample],
+        outputs: Sequence[Sample],
+        executed_on: ExecutedOn,
+    ) -> bool:
+        """Return True if an exact emulation has the bits of the backend's `outputs`.
+
+        Raise RowError if those are wrong, with the node if one is at fault.
+        """
+        simulated = _results(emulation.session, samples)
+        unequal = _first_unequal(simulated, outputs)
+        if unequal is None:
+            return emulation.is_exact
+        deviation = _deviation(self.part.quantized, emulation, samples, simulated, outputs)
+        if deviation is None and emulation.is_exact:
+            # Only the layers tell another kernel's rounding from a fault that the noise hides.
+            at, name = unequal
+            run = Run(samples[at], simulated[at], simulated[at], outputs[at])
+            deviation = Deviation(name, run, "lacks the emulator's exact bits", is_far=False)
         if deviation is None:
-            return
+            return False
         where = executed_on.replace("_", " ")
         where += self.variant and f', in variant "{self.variant}"'
         finding = f'On the {where}, output "{deviation.tensor}" {deviation.how}.'
@@ -56,6 +75,7 @@ class FaultLocator:
                 f"{finding} Neither its layers nor its halves show which node is at fault. "
                 "`npucore diagnose` has the figures to send to the vendor."
             )
+        return False
 
     def crash(self, error: RowError, samples: Sequence[Sample] = ()) -> NodeFaultError | None:
         """Return the node on which the backend crashes, in compiling or on the `samples`."""
@@ -105,7 +125,10 @@ class FaultLocator:
             with suppress(RowError):
                 start = edited(self.part, lambda model: cut_at(model, tensors))
                 outputs = compile_and_run(self.project, self.row, start, samples)
-                found = _deviation(start.quantized, samples, outputs)
+                assert start.quantized.simulation is not None
+                emulation = emulate(start.quantized.simulation.path, self.row.arithmetic)
+                simulated = _results(emulation.session, samples)
+                found = _deviation(start.quantized, emulation, samples, simulated, outputs)
                 return found is not None and found.is_far
             return False
 
@@ -120,19 +143,26 @@ class FaultLocator:
         return [plan.fused.get(node, node)], how
 
 
+def _first_unequal(
+    simulated: Sequence[Sample], outputs: Sequence[Sample]
+) -> tuple[int, str] | None:
+    """Return a sample and an output that differ. Reals may, in the last bits of their product."""
+    for at, (ours, theirs) in enumerate(zip(simulated, outputs, strict=True)):
+        for name, array in ours.items():
+            is_alike = array.shape == theirs[name].shape and np.isfinite(array).all()
+            slack = _FEW_ULPS if array.dtype.kind == "f" else 0
+            if not (is_alike and np.allclose(array, theirs[name], rtol=slack, atol=0)):
+                return at, name
+    return None
+
+
 def _deviation(
-    quantized: Quantized, samples: Sequence[Sample], outputs: Sequence[Sample]
+    quantized: Quantized,
+    emulation: Emulation,
+    samples: Sequence[Sample],
+    simulated: Sequence[Sample],
+    outputs: Sequence[Sample],
 ) -> Deviation | None:
-    assert quantized.simulation is not None
-    simulation = cpu_session(quantized.simulation.path, optimise=False)
-    simulated = _results(simulation, samples)
-    is_same = all(
-        np.array_equal(ours[name], theirs[name]) and np.isfinite(ours[name]).all()
-        for ours, theirs in zip(simulated, outputs, strict=True)
-        for name in ours
-    )
-    if is_same:
-        return None
     reference = cpu_session(quantized.source.path)
     kinds = output_kinds(load_model(quantized.source).graph)
     counted = [name for name in kinds if kinds[name].content in {"indices", "mask"}]
@@ -141,7 +171,8 @@ def _deviation(
     deviation = find_deviation(runs, counted, whole)
     if deviation is None or not deviation.is_far:
         return deviation
-    runs = [replace(r, nearby_noise=_nearby_noise(reference, simulation, r.sample)) for r in runs]
+    nearby = (_nearby_noise(reference, emulation.session, run.sample) for run in runs)
+    runs = [replace(run, nearby_noise=noise) for run, noise in zip(runs, nearby, strict=True)]
     return find_deviation(runs, counted, whole)
 
 

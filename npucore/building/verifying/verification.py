@@ -20,8 +20,11 @@ from npucore.contracts.tensors import Sample
 from npucore.data.synthetic import synthetic_sample
 from npucore.host.memory import make_room_after
 from npucore.project.project import Project
+from npucore.quant.emulation.emulator import Emulation, emulate
 from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import remote_session
+
+_SAMPLES_FOR_EQUALITY = 2
 
 
 def verify_row(
@@ -30,10 +33,11 @@ def verify_row(
     """Check each compiled part, and note in the manifest what ran it. Raise RowError on a fault."""
     whole = Manifest.read(folder / MANIFEST)
     compiled = program_of(Bundle(folder, whole))
-    verified_on = None
+    verified_on, is_exact = None, True
     for (variant, part), (_, bundle) in zip(program.graphs(), compiled.graphs(), strict=True):
-        verified_on = _verify_part(project, row, part, bundle, variant)
-    updated(whole, verified_on=verified_on).write(folder / MANIFEST)
+        verified_on, is_part_exact = _verify_part(project, row, part, bundle, variant)
+        is_exact &= is_part_exact and verified_on != "emulator"
+    updated(whole, verified_on=verified_on, is_emulated_exactly=is_exact).write(folder / MANIFEST)
 
 
 def crashing_node(
@@ -46,13 +50,14 @@ def crashing_node(
 
 def _verify_part(
     project: Project, row: ResolvedRow, part: QuantizedPart, bundle: Bundle, variant: str
-) -> ExecutedOn | None:
-    """Return what ran the bundle, or None if it cannot run here or has no simulation."""
+) -> tuple[ExecutedOn | None, bool]:
+    """Return what ran the bundle, if anything here can, and whether the emulator has its bits."""
     source = part.quantized.source
     is_random = any(op.startswith("Random") for op in source.nodes.values())
     if part.quantized.simulation is None or is_random or not row.has_runtime:
-        return None
-    samples = _samples(part, bundle.manifest)
+        return None, False
+    emulation = emulate(part.quantized.simulation.path, row.arithmetic)
+    samples = _samples(part, bundle.manifest, emulation)
     for place in _places(row):
         locator = FaultLocator(project, replace(row, execute_on=place), part, variant)
         deployment = Deployment(locator.row, bundle)
@@ -67,10 +72,10 @@ def _verify_part(
         except RowError as error:
             raise (error.is_crash and locator.crash(error, samples)) or error from None
     else:
-        return None
+        return None, False
+    executed_on = session.execution.executed_on
     with at_stage("verify"):
-        locator.require_agreement(samples, outputs, session.execution.executed_on)
-    return session.execution.executed_on
+        return executed_on, locator.require_agreement(emulation, samples, outputs, executed_on)
 
 
 def _places(row: ResolvedRow) -> Sequence[ExecutedOn | None]:
@@ -83,10 +88,12 @@ def _places(row: ResolvedRow) -> Sequence[ExecutedOn | None]:
     return list(dict.fromkeys(places))
 
 
-def _samples(part: QuantizedPart, manifest: Manifest) -> list[Sample]:
+def _samples(part: QuantizedPart, manifest: Manifest, emulation: Emulation) -> list[Sample]:
     if part.calibration is None:
         return [synthetic_sample(part.quantized.source.inputs)]
     count = max(affordable_samples(manifest.workload), 1)
+    if emulation.is_exact:  # One wrong bit shows, where a test of the noise needs more samples.
+        count = min(count, _SAMPLES_FOR_EQUALITY)
     samples = part.calibration.extreme_samples(part.float_model, count)
     make_room_after(part.float_model.path)  # A model with state was run to get them.
     return samples

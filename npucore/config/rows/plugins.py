@@ -128,6 +128,10 @@ class Plugins:
             )
         return runtime
 
+    def arithmetic(self, row: Row[Any]) -> Callable[..., Any] | None:
+        """Return the target's own rounding for the emulator, if a plugin knows it."""
+        return cast(Callable[..., Any] | None, self._hooks.npucore_arithmetic(row=row))
+
     def inspect(self, path: Path) -> Inspection | None:
         """Return what is in a vendor's file, or None if the backend does not know its format."""
         return cast(Inspection | None, self._hooks.npucore_inspect(path=path))

@@ -1,6 +1,6 @@
 """Make a row. A config and a bundle both get theirs from `make_row`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -78,8 +78,13 @@ class ResolvedRow(Row[Any]):
 
     @property
     def rules(self) -> TargetRules:
-        """Return the arithmetic of the row's target."""
+        """Return the types and the limits of the row's target."""
         return self.plugins.backend.rules(self.for_plugins)
+
+    @property
+    def arithmetic(self) -> Callable[..., Any] | None:
+        """Return the target's own rounding for the emulator, if its plugins know it."""
+        return self.plugins.arithmetic(self.for_plugins)
 
     @property
     def predictor(self) -> Predictor | None:

@@ -130,14 +130,14 @@ class _Reader:
         return forms[encoding]
 
     def _new_form(self, value: ir.Value, encoding: Encoding | None) -> IntegerTensor:
-        tensor, forms = _as_it_is(value), self._forms.setdefault(str(value.name), {})
+        tensor, forms = unquantized(value), self._forms.setdefault(str(value.name), {})
         if encoding is not None:
             name = f"{tensor.name}/{encoding.dtype}.{len(forms)}"
             tensor = replace(tensor, name=name, dtype=encoding.dtype, encoding=encoding)
         return forms.setdefault(encoding, tensor)
 
     def _stored(self, value: ir.Value, content: Array) -> IntegerTensor:
-        tensor, plan = _as_it_is(value), self._plan
+        tensor, plan = unquantized(value), self._plan
         encoding = plan.constants[tensor.name]
         if tensor.name in plan.blocks:
             integers, scales = block_grid.split(
@@ -150,7 +150,8 @@ class _Reader:
         return replace(tensor, dtype=encoding.dtype, encoding=encoding, content=integers)
 
 
-def _as_it_is(value: ir.Value) -> IntegerTensor:
+def unquantized(value: ir.Value) -> IntegerTensor:
+    """Return a value as it is, with no encoding."""
     shape = tuple(size if isinstance(size, int) else None for size in value.shape or ())
     dtype = (value.dtype or ir.DataType.FLOAT).numpy().name
     return IntegerTensor(str(value.name), shape, dtype, content=constant(value))

@@ -22,6 +22,7 @@ from npucore.sdk import (
     listed,
     unknown_name,
 )
+from npucore_qualcomm.arithmetic import arithmetic_of
 from npucore_qualcomm.native import appbuilder, provider
 from npucore_qualcomm.runtime import QualcommRuntime
 from npucore_qualcomm.sdk.android import detect_chip
@@ -86,6 +87,10 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
         from npucore_qualcomm.target.passes import add_concat_barriers, widen_byte_casts
 
         return [widen_byte_casts, *([add_concat_barriers] if runtime_of(row) == "htp" else [])]
+
+    @hookimpl
+    def npucore_arithmetic(self, row: QualcommRow) -> Callable[..., Any] | None:
+        return arithmetic_of(row)
 
     @hookimpl
     def npucore_runtime(self, row: QualcommRow) -> Runtime:

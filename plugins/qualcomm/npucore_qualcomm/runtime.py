@@ -1,6 +1,7 @@
 """Run a bundle on a device, or else on Qualcomm's x86 library or on our emulator."""
 
 from npucore.sdk import Bundle, Emulator, NoDeviceError, Session, UnavailableError
+from npucore_qualcomm.arithmetic import arithmetic_of
 from npucore_qualcomm.formats.tensor_binding import CompiledDetails
 from npucore_qualcomm.native import appbuilder, library, provider
 from npucore_qualcomm.sdk.android import Phone
@@ -35,11 +36,11 @@ class QualcommRuntime:
         compiled = CompiledDetails.model_validate(bundle.manifest.compiled.details)
         named = row.execute_on or ("device" if row.options.serial else None)
         if named == "emulator":
-            return Emulator().open(bundle)
+            return self._on_emulator(bundle)
         if compiled.kind == "script":
             if named is not None:
                 raise UnavailableError("the bundle has no compiled model. Run its script first.")
-            return Emulator().open(bundle)
+            return self._on_emulator(bundle)
         if compiled.arch not in {0, soc_of(row).arch}:  # Snapdragons once made such bundles.
             self._warnings.append(
                 f"The binary is for Hexagon v{compiled.arch}, which {row.target} does not have. "
@@ -60,7 +61,10 @@ class QualcommRuntime:
         except UnavailableError as error:
             if named is not None or bundle.manifest.simulation is None:
                 raise
-            return Emulator(*self._warnings, f"Our emulator stood in: {error}").open(bundle)
+            return self._on_emulator(bundle, *self._warnings, f"Our emulator stood in: {error}")
+
+    def _on_emulator(self, bundle: Bundle, *warnings: str) -> Session:
+        return Emulator(*warnings, arithmetic=arithmetic_of(self._row)).open(bundle)
 
     def _on_device(self, bundle: Bundle, compiled: CompiledDetails) -> Session:
         if self._row.options.serial:

@@ -1,0 +1,1 @@
+"""Compute on the CPU what a target would, to the last bit where its plugin knows how."""
