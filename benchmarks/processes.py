@@ -18,6 +18,8 @@ _UNFIT = 1
 class Cost:
     seconds: float
     megabytes: float
+    cpu_seconds: float
+    """The user and system time of all the processes."""
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.megabytes:.0f} MB"
@@ -27,7 +29,7 @@ def measure(command: Sequence[object], *, may_be_unfit: bool = False, **variable
     """Memory is the peak of the summed resident sets, so shared pages count more than once."""
     settings = {"ORT_DISABLE_TELEMETRY": "1"} | {name: str(v) for name, v in variables.items()}
     with tempfile.TemporaryFile("w+") as log:
-        start, peak = time.perf_counter(), 0
+        start, before, peak = time.perf_counter(), _cpu_of_children(), 0
         process = psutil.Popen(
             [*map(str, command)], env=os.environ | settings, stdout=log, stderr=subprocess.STDOUT
         )
@@ -35,9 +37,15 @@ def measure(command: Sequence[object], *, may_be_unfit: bool = False, **variable
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(_POLL_S)
+            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
+                process.wait(_POLL_S)
         seconds = time.perf_counter() - start
         if process.returncode and not (may_be_unfit and process.returncode == _UNFIT):
             log.seek(0)
             raise RuntimeError(f"{command} failed:\n{log.read()[-2000:]}")
-    return Cost(seconds, peak / 1e6)
+    return Cost(seconds, peak / 1e6, _cpu_of_children() - before)
+
+
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system

@@ -10,6 +10,7 @@ from npucore.cli.commands import app
 from npucore.cli.machine import cache, selftest
 from npucore.cli.plugin import plugin_app
 from npucore.cli.streams import guarded_streams
+from npucore.host.slow_imports import defer_sympy
 
 app.command()(run)
 app.command()(generate)
@@ -31,5 +32,6 @@ def main() -> None:
     # of a short run, most of it at the exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    defer_sympy()
     with guarded_streams():
         app(prog_name="npucore")

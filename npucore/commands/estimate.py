@@ -46,7 +46,7 @@ def estimate(source: ConfigSource, *, all_chips: bool = False, progress: bool = 
     """
     if not isinstance(source, Mapping) and Path(source).suffix.lower() not in _CONFIG_SUFFIXES:
         source, all_chips = {"model": source, "backends": "ort"}, True
-    with open_projects(source, progress=progress) as projects:
+    with open_projects(source, progress=progress, only_shapes=True) as projects:
         results, notes = [], [_NOTE]
         for project in projects:
             rows = _every_row(project.loaded.name) if all_chips else project.rows

@@ -157,9 +157,9 @@ class Evaluator:
         count = None if execution.executed_on == "emulator" else row.samples
         if count is None and _is_spot_check(deployment, execution):
             steps = dataset.pick([0]).lengths[0]
-            count = affordable_samples(deployment.bundle.manifest.workload, steps)
-            if deployment.bundle.manifest.is_emulated_exactly:
-                count = min(count, 1)  # More would only repeat the emulator.
+            manifest = deployment.bundle.manifest
+            is_exact = manifest.is_emulated_exactly
+            count = affordable_samples(manifest.workload, steps, is_exact=is_exact)
             count = count if self._project.config.verify else 0
         return spread(len(dataset), len(dataset) if count is None else count)
 

@@ -43,7 +43,7 @@ from npucore.graph.passes.zero_tests import replace_sums_in_zero_tests
 from npucore.graph.rewrites.applying import agree
 from npucore.graph.sessions import cpu_session, infer
 from npucore.graph.state import expand_ties, require_feedable, tie_state
-from npucore.graph.storing import store_model, store_onnx
+from npucore.graph.storing import store_model, store_onnx, store_outline
 
 LEAST_OPSET = 13  # The first with per-channel quantization.
 
@@ -56,29 +56,31 @@ _NOT_PLAIN = "It is a fused or a quantized operator, which the quantizer cannot 
 def normalise(
     source: Path,
     edits: Edits,
-    probe: Callable[[Sequence[TensorSpec], Mapping[str, str]], Sample],
+    probe: Callable[[Sequence[TensorSpec], Mapping[str, str]], Sample] | None,
     custom_ops: Collection[str] = (),
     passes: Sequence[Callable[[ir.Model], object]] = (),
 ) -> Normalised:
     """Return the normalised model.
 
-    `probe` supplies the sample for the check, given the inputs and the ties of the state.
+    `probe` supplies the sample for the check, given the inputs and the ties of the state. Without
+    one, nothing is run, and the result is only an outline with no weights.
     """
+    store = store_model if probe else store_outline
     model = read_onnx(source)
     remove_private_metadata(model)
     repeats = repair_node_names(model)
     notes = [f"Renamed {counted(repeats, 'node')} whose name another node has."] if repeats else []
     shapes, edit_notes = apply_edits(model, edits)
     reference = None
-    if repeats or edits.changes_interface:
+    if probe and (repeats or edits.changes_interface):
         reference = store_onnx(model)
     notes += edit_notes + fix_input_shapes(model, shapes)
     inputs = [describe(value) for value in true_inputs(model)]
     output_names = [str(value.name) for value in model.graph.outputs]
     state = expand_ties(edits.state, [spec.name for spec in inputs], output_names)
-    sample = probe(inputs, state)
+    sample = probe(inputs, state) if probe else {}
     undefined = _undefined_operators(model, custom_ops)
-    expected = None if undefined else _run_original(source, reference, sample)
+    expected = None if undefined or not probe else _run_original(source, reference, sample)
 
     opset = model.opset_imports[""]
     if opset < LEAST_OPSET:
@@ -108,22 +110,22 @@ def normalise(
     )(editor.model)
     notes += _describe_outputs(editor.graph, expected)
     tie_state(editor.model, state)
-    normalised = store_model(editor.model)
+    normalised = store(editor.model)
     require_feedable(normalised)
     notes += state_notes(editor.graph, normalised.inputs, normalised.outputs, state)
 
-    if expected is None:
+    if undefined:
         notes.append(f"ONNX Runtime cannot run {listed(undefined)}, so normalising is unchecked.")
     elif _is_random(editor.graph):
         notes.append("The model draws random numbers, so no two runs of it agree.")
-    else:
+    elif expected is not None:
         tolerance = _FLOAT16_TOLERANCE if was_float16 else _FLOAT32_TOLERANCE
         _require_same_outputs(source, expected, normalised, sample, tolerance, bool(passes))
     # This comes after the check, because it takes the rounding out of the outputs.
     imported = lift_encodings(editor)
     if imported:
         notes.append("The model is already quantized. Integer rows keep its encodings.")
-        normalised = store_model(editor.model)
+        normalised = store(editor.model)
     expanded = {
         name: tuple(
             sorted({_final_owner(n, editor.absorbed) for n in nodes} & normalised.nodes.keys())

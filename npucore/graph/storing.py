@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from npucore.contracts.artifacts import Model
@@ -26,6 +27,21 @@ def store_model(graph: ir.Model) -> Model:
     """Do as `store_onnx` does, and return the model's record."""
     path = store_onnx(graph)
     return model_at(path, graph, path.stem)
+
+
+def store_outline(graph: ir.Model) -> Model:
+    """Return the record of a copy whose large weights have only a shape. Nothing can run it."""
+    outline = graph.clone()
+    for value in (value for inner in outline.graphs() for value in inner.initializers.values()):
+        tensor = value.const_value
+        if tensor is not None and tensor.nbytes >= _LEAST_BYTES_FOR_A_FILE:
+            shape = tensor.shape.numpy()
+            empty = onnx.TensorProto(name=value.name, data_type=tensor.dtype, dims=shape)
+            value.const_value = ir.serde.TensorProtoTensor(empty)
+        elif isinstance(tensor, ir.ExternalTensor):
+            value.const_value = ir.tensor(tensor.numpy().copy(), name=value.name)
+    path = open_store().add("graph", ir.to_proto(outline).SerializeToString())
+    return model_at(path, outline, path.stem)
 
 
 def _stored(tensor: ir.TensorProtocol, store: Store, name: str) -> ir.TensorProtocol:

@@ -34,7 +34,7 @@ class Worker:
 
     def __init__(self, server: str, *, log: Path, timeout: float) -> None:
         self.is_idle = True
-        """The flag that every call has been answered. It stays false after a hang or a crash."""
+        """True if it can take a call. It stays false after a hang, a crash or `finish`."""
         self._timeout = timeout
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         home = Path(tempfile.mkdtemp(prefix="npucore-worker-"))
@@ -88,6 +88,7 @@ class Worker:
     def finish(self) -> None:
         """Give the worker a moment to end by itself, so that a driver's exit handlers run."""
         assert self._process.stdin
+        self.is_idle = False
         with suppress(OSError, subprocess.TimeoutExpired):
             self._process.stdin.close()
             self._process.wait(timeout=5)

@@ -47,6 +47,7 @@ def normalised(
     custom_ops: Sequence[str],
     extensions: Extensions,
     versions: Mapping[str, str],
+    with_weights: bool,
     *,
     probe: Callable[[Sequence[TensorSpec], Mapping[str, str]], Sample],
     progress: AbstractContextManager[object],
@@ -56,4 +57,5 @@ def normalised(
     from npucore.graph.normalise import normalise
 
     with progress:
-        return normalise(source.path, Edits(*edits), probe, custom_ops, extensions.passes())
+        check = probe if with_weights else None
+        return normalise(source.path, Edits(*edits), check, custom_ops, extensions.passes())

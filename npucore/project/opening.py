@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from npucore.config.loading import ConfigFile, ConfigSource, LoadedConfig, load_config
 from npucore.config.rows.row import InvalidRow, ResolvedRow
@@ -53,10 +54,12 @@ class Projects:
 
 
 @contextmanager
-def open_projects(source: ConfigSource, *, progress: bool) -> Iterator[Projects]:
+def open_projects(
+    source: ConfigSource, *, progress: bool, only_shapes: bool = False
+) -> Iterator[Projects]:
     """Yield the opened config, and remove its scratch files and spare workers afterwards."""
     file = load_config(source)
-    with _opened(file.with_rows, progress, Workers) as (each, bars):
+    with _opened(file.with_rows, progress, Workers, only_shapes) as (each, bars):
         projects = Projects(file, each, bars, [])
         names = [row.name.casefold() for row in projects.rows]
         if twice := sorted({name for name in names if names.count(name) > 1}):
@@ -78,11 +81,15 @@ def open_project(
 
 @contextmanager
 def _opened(
-    configs: Sequence[LoadedConfig], progress: bool, workers_type: type[Workers]
+    configs: Sequence[LoadedConfig],
+    progress: bool,
+    workers_type: type[Workers],
+    only_shapes: bool = False,
 ) -> Iterator[tuple[list[Project], Progress]]:
     with (
         scratch_folder() as scratch,
-        closing(workers_type(scratch)) as workers,
+        closing(workers_type(scratch, reuses=True)) as workers,
         Progress(progress) as bars,
     ):
-        yield [Project(loaded, scratch, bars, workers) for loaded in configs], bars
+        opened = partial(Project, only_shapes=only_shapes)
+        yield [opened(loaded, scratch, bars, workers) for loaded in configs], bars

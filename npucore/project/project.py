@@ -59,8 +59,15 @@ class Project:
     """A config with its rows resolved, its model normalised and its data opened."""
 
     def __init__(
-        self, loaded: LoadedConfig, scratch: Path, progress: Progress, workers: Workers
+        self,
+        loaded: LoadedConfig,
+        scratch: Path,
+        progress: Progress,
+        workers: Workers,
+        *,
+        only_shapes: bool = False,
     ) -> None:
+        """With `only_shapes`, the models have no weights, unless a converter must split one."""
         self.loaded = loaded = with_language_keys(loaded)
         self.config = loaded.config
         self.scratch = scratch
@@ -79,6 +86,7 @@ class Project:
             operators = self.extensions.operators()
             self.pipeline = Pipeline.parse(dict(self.config), operators, loaded.base)
         self.cache = Cache()
+        self._has_weights = not only_shapes or any(row.may_split for row in self.valid_rows)
 
         require_unicode(self.config.model)
         self.source = source = self._as_onnx()
@@ -153,7 +161,7 @@ class Project:
         if model is None or model.resolve() == self.config.model.resolve():
             return self.model.path
         other = replace(self.loaded, config=ModelConfig(model=model.absolute()))
-        project = Project(other, self.scratch, self.progress, self.workers)
+        project = Project(other, self.scratch, self.progress, self.workers, only_shapes=True)
         self._timed_models.append(project)  # Its cache keeps the file.
         return project.model.path
 
@@ -301,8 +309,8 @@ class Project:
 
     def _start_workers(self) -> None:
         """Start what the first row of a new model will need, while ONNX loads."""
-        for row in self.valid_rows[:1]:
-            self.workers.start_ahead(row, 2 if row.needs_converter else 1)
+        for row in self.valid_rows[:1] if self._has_weights else ():
+            self.workers.start_ahead(row)
 
     def _edits(self, variant: str) -> tuple[Any, ...]:
         """Return the fields of `Edits`, whose module is slow to import."""
@@ -321,7 +329,8 @@ class Project:
 
     def _normalise(self, source: Source, variant: str) -> Normalised:
         custom_ops = sorted({op for row in self.valid_rows for op in row.rules.custom_ops})
-        inputs = source, self._edits(variant), custom_ops, self.extensions, self.versions
+        edits, extensions = self._edits(variant), self.extensions
+        inputs = source, edits, custom_ops, extensions, self.versions, self._has_weights
         progress = self.progress.step(f"Normalising {variant or 'the model'}")
         try:
             return self.cache.step(

@@ -33,6 +33,8 @@ def overview_table(rows: Sequence[BuiltRow]) -> tuple[list[str], list[list[str]]
         if row.simulator is not None:
             theirs = {n: v for n, v in row.simulator.metrics.items() if n not in TASK_METRICS}
             runs.append(_figures("simulator", row.simulator.samples, theirs, metrics))
+        if row.is_emulated_exactly and row.executed_on == "emulator":
+            runs[0][0] = "exact emulator"
         size = facts.size(row.artifact_bytes) if row.artifact_bytes else ""
         precision = facts.precision(row).replace(", ", "\n")
         figures = ["\n".join(column) for column in zip(*runs, strict=True)]

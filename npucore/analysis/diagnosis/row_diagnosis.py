@@ -3,6 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from npucore.building.fusion import with_fused_steps
 from npucore.building.quantize import QuantizedPart, quantize_row
 from npucore.building.simulation import Simulation
 from npucore.building.verifying.divergence import tap_names
+from npucore.building.verifying.samples import affordable_samples
 from npucore.building.verifying.taps import tap_backend
 from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.row import ResolvedRow
@@ -29,6 +31,7 @@ from npucore.data.source import spread
 from npucore.domains.vision.fusing import fusion_of, with_result_names
 from npucore.domains.vision.results import apply_steps, for_each_step
 from npucore.evaluation.assessing import Assessor
+from npucore.evaluation.emulating import EmulatedSession
 from npucore.evaluation.parallel.scheduler import running_on
 from npucore.evaluation.scoring import fused_postprocess, sorts_outputs, worst_sqnr_db
 from npucore.graph.files import describe
@@ -79,7 +82,8 @@ class RowDiagnosis:
             deployment = self._built(row)
             if deployment.bundle.manifest.repairs:  # The fault is what there is to study.
                 deployment = Builder(project, row, verify=False).build()
-            outputs = self._run_backend(deployment, feeds)
+            is_known = self._emulator_stands_in(deployment)
+            outputs = self._run_backend(deployment, feeds, on_emulator=is_known)
             if analysis is None:
                 self._warn(
                     "The encodings are in the vendor's file, so the layers cannot be ranked. "
@@ -87,7 +91,7 @@ class RowDiagnosis:
                 )
             elif deployment.bundle.manifest.parts:
                 self._warn("A split model is not tapped on the backend.")
-            elif worst_sqnr_db(self._simulated, outputs) < SQNR_LIMIT_DB:
+            elif not is_known and worst_sqnr_db(self._simulated, outputs) < SQNR_LIMIT_DB:
                 self._tap(analysis, outputs, out / f"{row.name}.reproducer")
 
     def add_verdict(self, assessor: Assessor) -> None:
@@ -169,9 +173,23 @@ class RowDiagnosis:
 
         return [prepared(sample[frame.name]) for sample in frames]
 
-    def _run_backend(self, deployment: Deployment, feeds: Sequence[Sample]) -> list[Sample]:
+    def _emulator_stands_in(self, deployment: Deployment) -> bool:
+        """Return True if a slow simulator would only repeat the emulator's bits."""
+        manifest = deployment.bundle.manifest
+        is_exact = manifest.is_emulated_exactly and manifest.verified_on == "vendor_simulator"
+        is_slow = affordable_samples(manifest.workload) < len(self._samples)
+        return is_exact and is_slow and self._row.execute_on is None
+
+    def _run_backend(
+        self, deployment: Deployment, feeds: Sequence[Sample], *, on_emulator: bool
+    ) -> list[Sample]:
         project, manifest = self._project, deployment.bundle.manifest
-        with at_stage("run"), remote_session(deployment, project.workers) as session:
+        with at_stage("run"), ExitStack() as stack:
+            session = (
+                stack.enter_context(closing(EmulatedSession(deployment)))
+                if on_emulator
+                else stack.enter_context(remote_session(deployment, project.workers))
+            )
             title = running_on(self._row, session.execution)
             outputs = list(session.stream(project.progress.track(title, feeds, len(feeds))))
         outputs = [with_result_names(sample, self._pipeline) for sample in outputs]

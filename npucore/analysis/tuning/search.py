@@ -19,6 +19,7 @@ from npucore.results.tuning import Trial, TrialKind, TunedRow
 
 # Recipes that cost at most this many times the cheapest are chosen by their accuracy.
 _AS_CHEAP = 1.05
+_SURELY_SLOWER = 1.2
 _MOST_FALLBACKS = 2
 
 
@@ -107,6 +108,8 @@ class Search:
                 continue
             keeps = self._runner.effort.keeps_overrides
             recipe = raised(base.recipe, precision, self._rules, keeps_overrides=keeps)
+            if passing is not None and self._is_surely_slower(recipe, passing):
+                continue
             trial = self._try(precision, "uniform", recipe)
             uniform.append(trial)
             if passing is None and trial.passed:
@@ -118,6 +121,15 @@ class Search:
         if passing is None or self._saves_little(failing, passing):
             return uniform
         return self._mixes(failing, passing.recipe.precision) + uniform
+
+    def _is_surely_slower(self, recipe: Recipe, passing: Trial) -> bool:
+        """Return True if `auto` can spare itself a recipe that it would not choose."""
+        if self._runner.effort.holds_out:
+            return False
+        known, predicted = self._with_latency(passing), self._runner.predicted_ms(recipe)
+        if predicted is None or known.estimate is None or known.estimate.source != "predicted":
+            return False
+        return predicted > _SURELY_SLOWER * known.estimate.p50_ms
 
     def _saves_little(self, failing: Trial, passing: Trial) -> bool:
         """Return True if no mix of the two could be clearly cheaper than the one that passes."""

@@ -36,7 +36,8 @@ from npucore.evaluation.verdict.fitness import judge
 from npucore.evaluation.verdict.gates import LATENCY_GATE
 from npucore.graph.files import load_model
 from npucore.host.keys import key_of
-from npucore.latency.planned import as_quantized
+from npucore.latency.layers import read_layers
+from npucore.latency.planned import as_expected, as_quantized
 from npucore.metrics import AGREEMENT_SUBJECTS, GOOD_KL_DIVERGENCE, GOOD_SQNR_DB, KL_DIVERGENCE
 from npucore.metrics.fidelity import sqnr_db
 from npucore.metrics.figures import FIGURES_BY_TASK
@@ -45,6 +46,7 @@ from npucore.project.project import Project
 from npucore.quant.algorithms.output_fit import has_gates
 from npucore.results.tuning import Trial, TrialKind
 from npucore.runtime.timing import sum_of_parts
+from npucore.runtime.workers.client import job_if_small
 
 _SLACK_DB = 3.0
 
@@ -94,8 +96,9 @@ class TrialRunner:
     def trial(self, title: str, kind: TrialKind, recipe: Recipe) -> Trial:
         """Simulate `recipe`. After the deadline, raise unless it is cached or is the first."""
         simulated = self._simulate(title, recipe, self._data.search, may_skip=kind != "start")
-        passed = self._passes(simulated.scores, self.effort.margin_db)
-        if not passed and self._may_pass_on_all(simulated.scores, kind):
+        has_all = len(self._data.search) == len(self._data.reference.dataset)
+        passed = self._passes(simulated.scores, 0 if has_all else self.effort.margin_db)
+        if not (passed or has_all) and self._may_pass_on_all(simulated.scores, kind):
             everything = list(range(len(self._data.reference.dataset)))
             simulated = self._simulate(title, recipe, everything)
             passed = self._passes(simulated.scores)
@@ -152,6 +155,13 @@ class TrialRunner:
         latency, _ = self._project.forecaster(self.row).latency(found.workload, found.estimate)
         # An estimate for another chip is no latency to show, but it still ranks the recipes.
         return updated(trial, estimate=latency or found.estimate)
+
+    def predicted_ms(self, recipe: Recipe) -> float | None:
+        """Return the latency of a recipe as `estimate` gives it, which takes no quantizing."""
+        layers = read_layers(self._conversion.largest.whole.path)
+        workload = as_expected(layers, recipe, self.row.rules).workload()
+        latency, _ = self._project.forecaster(self.row).latency(workload, None)
+        return None if latency is None or self.row.may_split else latency.p50_ms
 
     @property
     def wanted_sqnr_db(self) -> float | None:
@@ -227,14 +237,14 @@ class TrialRunner:
         with working as scratch:
             variant = self._quantize(row, scratch).largest
             parts = [part.quantized for part in variant.on_target.values()]
-            with self._project.workers.take(row) as worker:
+            workloads = [as_quantized(part, row.recipe, row.rules).workload() for part in parts]
+            workload = whole_workload(workloads, [*variant.on_cpu.values()])
+            with self._project.workers.take(row, job_if_small("estimate", workload)) as worker:
                 answers = [estimate_latency(worker, part)[0] for part in parts]
             estimates = [answer for answer in answers if answer is not None]
             estimate = None
             if len(estimates) == len(parts):
                 estimate = sum_of_parts(estimates) if len(variant.parts) > 1 else estimates[0]
-            workloads = [as_quantized(part, row.recipe, row.rules).workload() for part in parts]
-            workload = whole_workload(workloads, [*variant.on_cpu.values()])
         return _Price(workload=workload, estimate=estimate)
 
     def _rank(
@@ -259,7 +269,10 @@ class TrialRunner:
     def _passes(self, scores: Scores, margin_db: float = 0) -> bool:
         evidence = Evidence(without_void_drops(scores, self._data.reference), None, margin_db)
         findings = judge(evidence, self._gates)
-        return bool(scores.samples) and all(finding.remedy != "bits" for finding in findings)
+        # On all samples, this is the bundle's verdict, which must leave no doubt about its bits.
+        is_final = scores.samples == len(self._data.reference.dataset)
+        failing = {"bits", "either"} if is_final else {"bits"}
+        return bool(scores.samples) and all(f.remedy not in failing for f in findings)
 
     def _cached(
         self,

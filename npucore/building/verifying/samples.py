@@ -14,14 +14,19 @@ _TOO_MANY_MACS = 2e10
 _MACS_OF_A_BYTE = 16
 
 
-def affordable_samples(workload: Workload | None, steps: int = 1) -> int:
-    """Return how many samples of `steps` inferences to run. None is worth minutes."""
+def affordable_samples(workload: Workload | None, steps: int = 1, *, is_exact: bool = False) -> int:
+    """Return how many samples of `steps` inferences to run. None is worth minutes.
+
+    Beside an emulator that `is_exact`, one wrong bit shows, where a test of the noise needs more.
+    """
     if workload is None:
         return _MOST_SAMPLES
     macs = steps * (workload.total("macs") + _MACS_OF_A_BYTE * workload.total("other_bytes"))
     if macs > _TOO_MANY_MACS:
         return 0
-    return min(max(int(_AFFORDABLE_MACS / (macs + 1)), 1), _MOST_SAMPLES)
+    is_narrow = all(precision.activation_bits == 8 for precision in workload.work)
+    budget = _AFFORDABLE_MACS / (4 if is_exact else 1 if is_narrow else 2)
+    return min(max(int(budget / (macs + 1)), 1), _MOST_SAMPLES)
 
 
 def neighbours(sample: Sample) -> Iterator[Sample]:

@@ -24,8 +24,6 @@ from npucore.quant.emulation.emulator import Emulation, emulate
 from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import remote_session
 
-_SAMPLES_FOR_EQUALITY = 2
-
 
 def verify_row(
     project: Project, row: ResolvedRow, program: Program[QuantizedPart], folder: Path
@@ -91,9 +89,7 @@ def _places(row: ResolvedRow) -> Sequence[ExecutedOn | None]:
 def _samples(part: QuantizedPart, manifest: Manifest, emulation: Emulation) -> list[Sample]:
     if part.calibration is None:
         return [synthetic_sample(part.quantized.source.inputs)]
-    count = max(affordable_samples(manifest.workload), 1)
-    if emulation.is_exact:  # One wrong bit shows, where a test of the noise needs more samples.
-        count = min(count, _SAMPLES_FOR_EQUALITY)
+    count = max(affordable_samples(manifest.workload, is_exact=emulation.is_exact), 1)
     samples = part.calibration.extreme_samples(part.float_model, count)
     make_room_after(part.float_model.path)  # A model with state was run to get them.
     return samples

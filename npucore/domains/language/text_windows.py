@@ -10,7 +10,6 @@ from npucore.contracts.errors import InputError, counted
 from npucore.contracts.tensors import Sample
 from npucore.data.listing import natural_order, visible_files
 from npucore.data.spec import DataSpec
-from npucore.domains.language.chat import ChatTemplateError, apply_template
 from npucore.domains.language.text_processor import TextProcessor
 from npucore.host.digests import digest
 from npucore.host.files import read_text
@@ -74,6 +73,8 @@ class TextWindows:
 
 def _as_chat(window: list[int], processor: TextProcessor) -> list[int]:
     """Return as many tokens, with the start of the text as a question and the rest as an answer."""
+    from npucore.domains.language import chat  # Jinja is slow to import.
+
     description = processor.description
     if description.chat_template is None:
         return window
@@ -81,8 +82,8 @@ def _as_chat(window: list[int], processor: TextProcessor) -> list[int]:
     cut = round(len(text) * _QUESTION_SHARE)
     question = {"role": "user", "content": processor.tokenizer.decode(text[:cut])}
     for messages in ([question], [_SYSTEM_MESSAGE, question]):
-        with suppress(ChatTemplateError):
-            prompt = apply_template(
+        with suppress(chat.ChatTemplateError):
+            prompt = chat.apply_template(
                 description.chat_template, messages, description.special_tokens, _DATE_OF_CHATS
             )
             tokens = processor.encode(prompt)[: len(window)]

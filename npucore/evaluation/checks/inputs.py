@@ -18,7 +18,7 @@ from npucore.host.digests import sample_digest
 from npucore.project.project import Project
 
 _FEWEST_SAMPLES = 20
-_MOST_SUMMARISED = 1000
+_MOST_SUMMARISED, _MOST_DECODED = 1000, 32
 _STANDARD_ERRORS = 5.0  # A difference must be this large, so that chance raises no alarm.
 # An input that passes these limits is taken for an attention mask, and not for a signal.
 _LARGEST_SIGNED, _LARGEST_UNSIGNED = 5e3, 1.05e5
@@ -82,7 +82,12 @@ def input_faults(project: Project, *, reads_evaluation: bool = True) -> list[Dat
 
 
 def _summary_of(folder: Path, dataset: Dataset) -> DataSummary:
-    return summarise(dataset.pick(spread(len(dataset), _MOST_SUMMARISED)))
+    some = dataset.pick(spread(len(dataset), _MOST_SUMMARISED))
+    if not some.has_pictures:
+        return summarise(some)
+    # Decoding them all once more would take a fifth of a calibration.
+    digests = [some.source.content_digest([index]) for index in some.indices]
+    return updated(summarise(some.pick(spread(len(some), _MOST_DECODED))), digests=digests)
 
 
 def summarise(samples: Iterable[Sample]) -> DataSummary:

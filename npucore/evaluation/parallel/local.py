@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Protocol
 
 from npucore.contracts.artifacts import Execution, Profile
@@ -48,10 +47,10 @@ def run_shard(session: RemoteSession, samples: Sequence[Sample], first: Executio
 class LocalPool:
     """Holds `size` threads, each of which waits for a session's worker process."""
 
-    def __init__(self, size: int, logs: Path) -> None:
+    def __init__(self, size: int, workers: Workers) -> None:
         self.size = size
         self.threads = ThreadPoolExecutor(size, "npucore-shard")
-        self._workers = Workers(logs)
+        self._workers = workers.sibling()
         self.sessions = SessionPool(self._workers)
 
     def close(self) -> None:

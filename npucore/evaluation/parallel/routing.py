@@ -81,7 +81,7 @@ def open_router(jobs: int | None, scheduler: str | None, workers: Workers) -> It
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs is {jobs}. Give 1 or more.")
     with ExitStack() as stack:
-        pool = stack.enter_context(closing(LocalPool(jobs or usable_cores(), workers.logs)))
+        pool = stack.enter_context(closing(LocalPool(jobs or usable_cores(), workers)))
         cluster = None if scheduler is None else stack.enter_context(closing(_connect(scheduler)))
         yield Router(pool, cluster, workers)
 

@@ -27,7 +27,7 @@ from npucore.quant.algorithms.unseen_data import (
 
 _BATCH = 32
 _MOST_OUTPUTS = 4096
-_TRIALS = 64
+_TRIALS, _FEWEST_TRIALS = 64, 12
 _MARGIN = 3  # In standard errors of the trials' mean. The real rounding errors are other ones.
 # The parts that are tried. A half needs no trial. Handing an error on in the proportions b changes
 # its power by b' W b - 2 b' H b, which is no loss if the woken moments W are at most twice H.
@@ -129,7 +129,8 @@ def _survives_waking(run: _Run, pulls: Array) -> bool:
     """
     groups, width = run.power.shape
     signs = np.array([-1, 1], np.float32)
-    errors = np.random.default_rng(0).choice(signs, (groups, width, _TRIALS))
+    trials = max(_TRIALS // groups, _FEWEST_TRIALS)  # Each group adds its own to a trial.
+    errors = np.random.default_rng(0).choice(signs, (groups, width, trials))
     for start in range(0, width, _BATCH):
         own = slice(start, start + _BATCH)
         left = errors[:, own] - pulls[:, own, :start] @ errors[:, :start]
@@ -140,7 +141,7 @@ def _survives_waking(run: _Run, pulls: Array) -> bool:
     errors *= louder[..., None]
     with_same_signal = (errors * (run.second @ errors)).sum((0, 1))
     return all(
-        noise.mean() + _MARGIN * noise.std() / np.sqrt(_TRIALS) <= run.woken.sum()
+        noise.mean() + _MARGIN * noise.std() / np.sqrt(trials) <= run.woken.sum()
         for noise in (with_own_signal, with_same_signal)
     )
 

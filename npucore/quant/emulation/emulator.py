@@ -31,23 +31,28 @@ class Emulation:
 
 def emulate(simulation: Path, arithmetic: Callable[..., Any] | None) -> Emulation:
     """Return the emulation of a simulation's file, with ideal rounding where no rule is known."""
-    if arithmetic is not None:
-        import onnx_ir as ir  # It is slow to import, and ideal rounding does without.
-
-        from npucore.graph.files import read_onnx
-        from npucore.quant.emulation.integers import apply_arithmetic
-
-        model = read_onnx(simulation)
-        tensors = [v.const_value for v in model.graph.initializers.values() if v.const_value]
-        types = {value.dtype for node in model.graph for value in node.outputs}
-        is_integer = bool(types & {ir.DataType.UINT8, ir.DataType.INT8, ir.DataType.UINT16})
-        is_small = sum(tensor.size for tensor in tensors) <= _MOST_WEIGHTS
-        if is_integer and is_small and ir.DataType.FLOAT16 not in types:
-            inexact = apply_arithmetic(model, arithmetic)
-            onnx = ir.to_proto(ir.external_data.load_to_model(model)).SerializeToString()
-            return Emulation(cpu_session(onnx, fuses_integers=False), tuple(inexact))
+    own = _by_own_arithmetic(simulation, arithmetic) if arithmetic else None
     # Fused integer kernels would bring in the host's arithmetic, which is further off.
-    return Emulation(cpu_session(simulation, optimise=False))
+    return own or Emulation(cpu_session(simulation, optimise=False))
+
+
+def _by_own_arithmetic(simulation: Path, arithmetic: Callable[..., Any]) -> Emulation | None:
+    import onnx_ir as ir  # It is slow to import, and ideal rounding does without.
+
+    from npucore.graph.files import read_onnx
+    from npucore.quant.emulation.integers import apply_arithmetic
+
+    model = read_onnx(simulation)
+    tensors = (value.const_value for value in model.graph.initializers.values())
+    if sum(tensor.size for tensor in tensors if tensor is not None) > _MOST_WEIGHTS:
+        return None
+    # ONNX Runtime would optimise a simulated float16 away.
+    if any(value.dtype == ir.DataType.FLOAT16 for node in model.graph for value in node.outputs):
+        return None
+    if (inexact := apply_arithmetic(model, arithmetic)) is None:
+        return None
+    onnx = ir.to_proto(ir.external_data.load_to_model(model)).SerializeToString()
+    return Emulation(cpu_session(onnx, fuses_integers=False), tuple(inexact))
 
 
 class Emulator:

@@ -25,11 +25,17 @@ from npucore.quant.operands import is_float
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 
 
-def apply_arithmetic(model: ir.Model, arithmetic: Arithmetic) -> list[str]:
-    """Rewrite the model in place, and return the nodes that may still differ from the target."""
-    rewriter = _Rewriter(Editor(model), arithmetic)
-    for node in list(model.graph):
+def apply_arithmetic(model: ir.Model, arithmetic: Arithmetic) -> list[str] | None:
+    """Rewrite the model in place, and return the nodes that may still differ from the target.
+
+    Return None, and leave the model half done, if an early node has no rule. One step of
+    difference there changes how all later ones round, so their rules would only cost time.
+    """
+    rewriter, nodes = _Rewriter(Editor(model), arithmetic), list(model.graph)
+    for position, node in enumerate(nodes):
         rewriter.visit(node)
+        if rewriter.lacks_a_rule and position < len(nodes) / 2:
+            return None
     RemoveUnusedNodesPass()(model)
     return rewriter.inexact
 
@@ -46,6 +52,7 @@ class _Rewriter:
         self._rounded: set[ir.Node] = set()
         """The QuantizeLinear nodes that belong to the operation ahead of them."""
         self.inexact: list[str] = []
+        self.lacks_a_rule = False
 
     def visit(self, node: ir.Node) -> None:
         if is_op(node, _DEQUANTIZE):
@@ -58,6 +65,11 @@ class _Rewriter:
             self._rounded.update(roundings)
             self._compute(node, node.op_type, node.inputs, roundings)
         elif subgraphs(node) or any(v.dtype is None or is_float(v) for v in node.outputs):
+            self._note(node, None)
+
+    def _note(self, node: ir.Node, computed: Computed | None) -> None:
+        self.lacks_a_rule |= computed is None
+        if computed is None or not computed.is_exact:
             self.inexact.append(str(node.name))
 
     def _is_integer_operation(self, node: ir.Node) -> bool:
@@ -75,8 +87,7 @@ class _Rewriter:
     ) -> None:
         outputs = [_integers_of(rounding, rounding.outputs[0]) for rounding in roundings]
         computed = self._ask(node, op_type, inputs, outputs) if all(outputs) else None
-        if computed is None or not computed.is_exact:
-            self.inexact.append(str(node.name))
+        self._note(node, computed)
         for rounding, steps in zip(roundings, computed.results if computed else (), strict=False):
             steps.dtype, steps.shape = ir.DataType.FLOAT, rounding.outputs[0].shape
             self._steps[rounding.outputs[0]] = steps
@@ -99,8 +110,7 @@ class _Rewriter:
 
     def _give_out(self, node: ir.Node, reals: ir.Value) -> None:
         computed = self._ask(node, CONVERT, [reals], [unquantized(reals)])
-        if computed is None or not computed.is_exact:
-            self.inexact.append(str(node.name))
+        self._note(node, computed)
         for result in computed.results if computed else ():
             outputs = self._editor.graph.outputs
             outputs[outputs.index(reals)] = result

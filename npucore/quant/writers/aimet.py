@@ -51,12 +51,12 @@ def _is_symmetric(encoding: Encoding) -> bool:
 def _entry_0(encoding: _Entry) -> list[dict[str, object]]:
     if isinstance(encoding, int):
         return [{"bitwidth": encoding, "dtype": "float"}]
-    lowest, highest = encoding.limits
+    (lowest, highest), is_symmetric = encoding.limits, str(_is_symmetric(encoding))
     return [
         {
             "bitwidth": encoding.bits,
             "dtype": "int",
-            "is_symmetric": str(_is_symmetric(encoding)),
+            "is_symmetric": is_symmetric,
             "min": (lowest - zero_point) * scale,
             "max": (highest - zero_point) * scale,
             "scale": scale,

@@ -8,11 +8,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Self
 
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Profile
 from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import BackendError
+from npucore.contracts.latency import Workload
 from npucore.contracts.tensors import Sample
 from npucore.host.proxy import proxy_for, server_name
 from npucore.host.tensor_files import read_arrays, write_arrays
@@ -20,6 +22,8 @@ from npucore.host.worker import Worker
 from npucore.runtime.sessions import Deployment
 from npucore.runtime.timing import measure
 from npucore.runtime.workers.server import StageServer
+
+_MOST_BYTES_KEPT = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -31,14 +35,23 @@ class RowWorker:
 
 
 class Workers:
-    """Gives each step a fresh worker, which can start during the step before."""
+    """Gives each step a worker. A fresh one can start during the step before."""
 
-    def __init__(self, logs: Path) -> None:
+    def __init__(self, logs: Path, *, reuses: bool = False) -> None:
+        """If it `reuses` workers, the caller must `close` it."""
         self.logs = logs
+        self._reuses = reuses
         self._spare: dict[str, list[Worker]] = defaultdict(list)
+        self._used: dict[tuple[str, str], list[Worker]] = defaultdict(list)
         self._taken = weakref.WeakSet[Worker]()
         self._lock = threading.Lock()
         self._is_stopped = False
+
+    def sibling(self) -> Self:
+        """Return workers that can be stopped by themselves, and share those that wait for a job."""
+        sibling = type(self)(self.logs, reuses=self._reuses)
+        sibling._used = self._used
+        return sibling
 
     def log_of(self, row_name: str) -> Path:
         """Return the file that holds what the row's workers print."""
@@ -50,15 +63,22 @@ class Workers:
             self._spare[row.name].append(self._start(row))
 
     @contextmanager
-    def take(self, row: ResolvedRow) -> Iterator[RowWorker]:
-        """Yield a worker for the row, and end it afterwards."""
+    def take(self, row: ResolvedRow, job: str | None = None) -> Iterator[RowWorker]:
+        """Yield a worker for the row, and end it afterwards.
+
+        One that does a named `job` waits for the row's next job of that name instead. Vendors'
+        libraries keep state, so no worker does two kinds.
+        """
         with self._lock:
             if self._is_stopped:
                 raise BackendError("the run was stopped.")
-            self.start_ahead(row)
-            process = self._spare[row.name].pop(0)
+            used = self._used[row.name, job] if job else []
+            if not used:
+                self.start_ahead(row)
+            process = (used or self._spare[row.name]).pop(0)
             self._taken.add(process)
-        with process:
+        with ExitStack() as ending:
+            ending.push(process)
             stages = proxy_for(StageServer, process.call)
             stages.start(
                 backend=row.backend,
@@ -69,6 +89,17 @@ class Workers:
                 execute_on=row.execute_on,
             )
             yield RowWorker(process, stages)
+            if job and self._reuses and process.is_idle and not used:
+                ending.pop_all()
+                self._taken.discard(process)
+                self._end_used(sparing=row.name)
+                used.append(process)
+
+    def _end_used(self, sparing: str | None = None) -> None:
+        with ExitStack() as stack, self._lock:
+            for (name, _), used in list(self._used.items()):
+                while used and name != sparing:
+                    stack.push(used.pop())
 
     def stop(self) -> None:
         """Fail the calls that other threads are waiting on, and all later ones."""
@@ -78,8 +109,9 @@ class Workers:
                 process.kill()
 
     def close(self) -> None:
-        """End the processes that were started ahead and never taken."""
+        """End the processes that wait for work."""
         with ExitStack() as stack:
+            stack.callback(self._end_used)
             for process in chain.from_iterable(self._spare.values()):
                 stack.push(process)
 
@@ -118,10 +150,16 @@ class RemoteSession:
         return files
 
 
+def job_if_small(job: str, workload: Workload | None) -> str | None:
+    """Return `job`, unless a worker that waits would hold on to much memory after this model."""
+    return job if workload and workload.total("weight_bytes") < _MOST_BYTES_KEPT else None
+
+
 @contextmanager
 def remote_session(deployment: Deployment, workers: Workers) -> Iterator[RemoteSession]:
     """Yield a session for the bundle in a worker, and unload it afterwards."""
-    with workers.take(deployment.row) as worker:
+    job = job_if_small("run", deployment.bundle.manifest.workload)
+    with workers.take(deployment.row, job) as worker:
         session = RemoteSession(worker, deployment.bundle)
         try:
             yield session

@@ -30,6 +30,7 @@ from npucore.contracts.stages import (
     VariantCompiler,
 )
 from npucore.contracts.tensors import TensorSpec
+from npucore.host.slow_imports import defer_sympy
 from npucore.host.tensor_files import read_arrays, write_arrays
 from npucore.runtime.sessions import CheckedSession, Deployment
 
@@ -50,6 +51,7 @@ class StageServer:
         execute_on: ExecutedOn | None,
     ) -> None:
         """Load the plugins of a row that the caller has validated."""
+        defer_sympy()
         plugins = Plugins(backend, extensions)
         self._row = ResolvedRow(
             name=backend,
