@@ -90,7 +90,7 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
 
     @hookimpl
     def npucore_arithmetic(self, row: QualcommRow) -> Callable[..., Any] | None:
-        return arithmetic_of(row)
+        return arithmetic_of(row, by_wheel=self._is_by_wheel(row))
 
     @hookimpl
     def npucore_runtime(self, row: QualcommRow) -> Runtime:
@@ -164,10 +164,12 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
         return next(tool for tool in self.converters(row) if sdk is None or sdk.has(tool))
 
     def rules(self, row: QualcommRow) -> TargetRules:
-        by_wheel = False
+        return rules_of(row, by_wheel=self._is_by_wheel(row))
+
+    def _is_by_wheel(self, row: QualcommRow) -> bool:
         with suppress(UnavailableError):  # The row fails later, where its tools are asked for.
-            by_wheel = self.uses_wheel(row)
-        return rules_of(row, by_wheel=by_wheel)
+            return self.uses_wheel(row)
+        return False
 
     def cannot_fuse(self, row: QualcommRow, fusion: Fusion) -> str | None:
         steps = [step.name for step in (*fusion.before, *fusion.after)]

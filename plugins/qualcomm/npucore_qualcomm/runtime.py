@@ -64,7 +64,9 @@ class QualcommRuntime:
             return self._on_emulator(bundle, *self._warnings, f"Our emulator stood in: {error}")
 
     def _on_emulator(self, bundle: Bundle, *warnings: str) -> Session:
-        return Emulator(*warnings, arithmetic=arithmetic_of(self._row)).open(bundle)
+        by_wheel = bundle.manifest.compiled.details.get("toolchain") == "wheel"
+        arithmetic = arithmetic_of(self._row, by_wheel=by_wheel)
+        return Emulator(*warnings, arithmetic=arithmetic).open(bundle)
 
     def _on_device(self, bundle: Bundle, compiled: CompiledDetails) -> Session:
         if self._row.options.serial:

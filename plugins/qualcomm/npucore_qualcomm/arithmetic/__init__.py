@@ -11,9 +11,10 @@ from npucore_qualcomm.target.options import QualcommRow, runtime_of, soc_of
 _FIRST_ARCH = 73  # Earlier ones round in other ways.
 
 
-def arithmetic_of(row: QualcommRow) -> Callable[..., Any] | None:
-    """Return the row's `Arithmetic`, or None if its rules are not known."""
-    return _compute if runtime_of(row) == "htp" and soc_of(row).arch >= _FIRST_ARCH else None
+def arithmetic_of(row: QualcommRow, *, by_wheel: bool) -> Callable[..., Any] | None:
+    """Return the row's `Arithmetic`. It is known only for the wheel's version of QNN."""
+    is_known = by_wheel and runtime_of(row) == "htp" and soc_of(row).arch >= _FIRST_ARCH
+    return _compute if is_known else None
 
 
 def _compute(*arguments: Any) -> Any:
