@@ -31,9 +31,9 @@ endfunction()
 
 add_library(npucore SHARED
   src/api.cpp src/bindings.cpp src/clock_vote.cpp src/description.cpp src/environment.cpp
-  src/files.cpp src/instance.cpp src/model.cpp src/options.cpp src/plan.cpp src/providers.cpp
-  src/seal.cpp src/session.cpp src/sha256.cpp src/slot.cpp src/state.cpp src/state_buffer.cpp
-  src/system.cpp)
+  src/files.cpp src/instance.cpp src/model.cpp src/options.cpp src/placement.cpp src/plan.cpp
+  src/providers.cpp src/scaler.cpp src/seal.cpp src/session.cpp src/sha256.cpp src/slot.cpp
+  src/state.cpp src/state_buffer.cpp src/system.cpp src/taps.cpp)
 target_include_directories(npucore PUBLIC include)
 target_include_directories(npucore SYSTEM PRIVATE "${ONNXRUNTIME_INCLUDE_DIR}" "${NPUCORE_JSON_DIR}")
 target_compile_definitions(npucore PRIVATE NPUCORE_BUILDING)
@@ -55,6 +55,11 @@ endif()
 if(NOT MSVC)
   # Reading JSON is most of the code, and none of the time.
   set_property(SOURCE src/description.cpp src/seal.cpp PROPERTY COMPILE_OPTIONS -Os)
+  # A fused multiply-add would round otherwise than npucore does, and so change some pixels.
+  set_property(SOURCE src/scaler.cpp src/taps.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+  # GCC does not vectorise the loops that it has jammed together.
+  set_property(SOURCE src/scaler.cpp APPEND PROPERTY COMPILE_OPTIONS
+    $<$<NOT:$<CONFIG:Debug>>:-O3> $<$<CXX_COMPILER_ID:GNU>:-fno-loop-unroll-and-jam>)
 endif()
 
 add_executable(npucore-run tool/arguments.cpp tool/choosing.cpp tool/main.cpp tool/raw_files.cpp)

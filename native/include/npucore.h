@@ -106,6 +106,17 @@ typedef struct npucore_shape {
   size_t rank;
 } npucore_shape;
 
+/* A frame is an image of any size, up to 8192 pixels a side. Its bytes are in the layout of the
+ * model's first input: RGB or grey for "nhwc", or else "nv12" or "nv21". */
+typedef struct npucore_frame {
+  const void* pixels;
+  size_t height;
+  size_t width;
+  size_t row_stride;    /* The bytes from one row to the next. 0 means that there is no gap. */
+  const void* chroma;   /* The second plane of a YUV frame. NULL means right behind the first. */
+  size_t chroma_stride; /* 0 means `row_stride`. */
+} npucore_frame;
+
 /* Check the model in `folder` against its checksums, and load it. `options` may be NULL. After an
  * error, `*model` is NULL. */
 NPUCORE_API npucore_status npucore_open(const char* folder, const npucore_options* options,
@@ -126,6 +137,12 @@ NPUCORE_API npucore_status npucore_bind_input(npucore_model* model, size_t slot,
                                               const void* data, size_t bytes);
 NPUCORE_API npucore_status npucore_bind_output(npucore_model* model, size_t slot, size_t index,
                                                void* data, size_t bytes);
+
+/* Make every later run of `slot` read this frame as its first input, and resize and crop it as the
+ * model's steps say. Boxes and keypoints then come in the frame's own pixels. Binding a frame of
+ * the last one's size is quick. The model's README says whether it takes frames. */
+NPUCORE_API npucore_status npucore_bind_frame(npucore_model* model, size_t slot,
+                                              const npucore_frame* frame);
 
 /* Run the model once on this thread. After an error, the outputs hold no result. */
 NPUCORE_API npucore_status npucore_run(npucore_model* model, size_t slot);

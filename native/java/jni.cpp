@@ -155,6 +155,19 @@ JNIEXPORT void JNICALL Java_npucore_Native_bind(JNIEnv* env, jclass, jlong model
                                 : npucore_bind_output(model_of(model), slot, index, data, bytes));
 }
 
+JNIEXPORT void JNICALL Java_npucore_Native_bindFrame(JNIEnv* env, jclass, jlong model, jint slot,
+                                                     jobject pixels, jint height, jint width,
+                                                     jint row_stride, jobject chroma,
+                                                     jint chroma_stride) {
+  const npucore_frame frame{env->GetDirectBufferAddress(pixels),
+                            static_cast<size_t>(height),
+                            static_cast<size_t>(width),
+                            static_cast<size_t>(row_stride),
+                            chroma == nullptr ? nullptr : env->GetDirectBufferAddress(chroma),
+                            static_cast<size_t>(chroma_stride)};
+  throw_if_failed(env, npucore_bind_frame(model_of(model), slot, &frame));
+}
+
 JNIEXPORT void JNICALL Java_npucore_Native_run(JNIEnv* env, jclass, jlong model, jint slot) {
   throw_if_failed(env, npucore_run(model_of(model), slot));
 }

@@ -118,6 +118,11 @@ npucore_status npucore_bind_output(npucore_model* model, size_t slot, size_t ind
   return guarded([&] { instance_of(model).slot(slot).bind_output(index, data, bytes); });
 }
 
+npucore_status npucore_bind_frame(npucore_model* model, size_t slot, const npucore_frame* frame) {
+  if (frame == nullptr) return fail(NPUCORE_ERROR_ARGUMENT, "the frame is null.");
+  return guarded([&] { instance_of(model).slot(slot).bind_frame(*frame); });
+}
+
 npucore_status npucore_run(npucore_model* model, size_t slot) {
   return guarded([&] { instance_of(model).slot(slot).run(); });
 }

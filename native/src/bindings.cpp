@@ -57,14 +57,53 @@ Bindings::Bindings(const Environment& environment, const Plan& plan,
     output.result = described->view();
     output.result.shape = output.shape.data();
   }
+  if (plan.scaling != nullptr) {
+    values_[0] = environment.wrap(plan.scaling->placement, placement_.data());
+    forget_frame();
+  }
+}
+
+// Results then refer to the input as it is described.
+void Bindings::forget_frame() {
+  const Scaling& scaling = *plan_.scaling;
+  const int64_t height = scaling.output.shape[1];
+  const int64_t width = scaling.output.shape[2];
+  Placement placement{{height, height, 0}, {width, width, 0}};
+  if (const auto& size = scaling.frame_size) placement = place(scaling, (*size)[0], (*size)[1]);
+  placement_ = placement.as_tensor();
+  scaler_.reset();
+}
+
+void Bindings::bind_frame(const npucore_frame& frame) {
+  if (!plan_.takes_frames) {
+    throw Error(NPUCORE_ERROR_UNSUPPORTED,
+                "this model takes no frames, or was opened without its first stage. Bind its "
+                "input, which its README describes.");
+  }
+  // Until the first frame has been accepted, the earlier input stays bound.
+  auto fresh = scaler_ ? nullptr : std::make_unique<Scaler>(*plan_.scaling);
+  Scaler& scaler = scaler_ ? *scaler_ : *fresh;
+  inputs_[0] = {const_cast<void*>(frame.pixels), scaler.bind(frame), true};
+  if (fresh) {
+    values_[plan_.inputs[0].tensor] = environment_.wrap(plan_.scaling->output, scaler.image());
+    scaler_ = std::move(fresh);
+  }
+  placement_ = scaler.placement().as_tensor();
+  is_prepared_ = false;
 }
 
 void Bindings::bind_input(size_t index, const void* data, size_t bytes) {
   const Plan::Endpoint& input = item_at(plan_.inputs, index, "input");
   require_fit(*input.described, data, bytes);
+  if (plan_.takes_frames && plan_.scaling->frame_size) {
+    const auto [height, width] = *plan_.scaling->frame_size;
+    bind_frame({data, static_cast<size_t>(height), static_cast<size_t>(width), 0, nullptr, 0});
+    return;
+  }
   const Buffer buffer{const_cast<void*>(data), bytes, true};  // ONNX Runtime only reads an input.
   values_[input.tensor] = environment_.wrap(*input.described, buffer.data);
   inputs_[index] = buffer;
+  if (scaler_) forget_frame();
   is_prepared_ = false;
 }
 
@@ -154,6 +193,7 @@ void Bindings::require_bound_and_apart() const {
 }
 
 void Bindings::run() {
+  if (scaler_) scaler_->run();
   borrow_state();
   for (size_t index = 0; index < plan_.steps.size(); ++index) {
     const Plan::Step& step = plan_.steps[index];

@@ -3,6 +3,7 @@
 
 #include "environment.h"
 #include "plan.h"
+#include "scaler.h"
 #include "session.h"
 #include "state.h"
 
@@ -16,6 +17,7 @@ class Bindings {
            State& state);
 
   void bind_input(size_t index, const void* data, size_t bytes);
+  void bind_frame(const npucore_frame& frame);
   void bind_output(size_t index, void* data, size_t bytes);
   void set_new_rows(size_t count);
 
@@ -41,6 +43,7 @@ class Bindings {
     npucore_tensor result{};
   };
 
+  void forget_frame();
   OrtValue* value_of(size_t tensor) const;
   void* data_of(size_t tensor) const;
   void borrow_state();
@@ -59,6 +62,8 @@ class Bindings {
   std::vector<OrtValue*> borrowed_;  // The state's values, for the tensors that live there.
   std::vector<const OrtValue*> step_inputs_;
   std::vector<OrtValue*> step_outputs_;
+  std::unique_ptr<Scaler> scaler_;  // It is there while a frame is bound.
+  std::array<double, 9> placement_{};
   size_t new_rows_ = SIZE_MAX;
   bool is_prepared_ = false;
 };

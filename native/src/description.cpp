@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int64_t kSchemaVersion = 2;
+constexpr int64_t kSchemaVersion = 3;
 constexpr int64_t kMostBytes = std::numeric_limits<int32_t>::max();
 constexpr std::array<ElementType, 12> kElementTypes{{
     {"float32", 1, 4},
@@ -179,6 +179,65 @@ Variant variant_of(const Json& json) {
   return variant;
 }
 
+std::string choice_of(const Json& json, std::initializer_list<const char*> choices) {
+  std::string text = text_or_empty(json);
+  require(std::find(choices.begin(), choices.end(), text) != choices.end(),
+          in_quotes(text) + " is no choice there");
+  return text;
+}
+
+std::array<int64_t, 2> sides_of(const Json& json, int64_t least) {
+  return {integer_of(json.at(0), least, kMostFrameSide),
+          integer_of(json.at(1), least, kMostFrameSide)};
+}
+
+bool is_tensor(const Tensor& tensor, const std::string& dtype, const std::vector<int64_t>& shape) {
+  return tensor.type->name == dtype && tensor.shape == shape;
+}
+
+// The scaler trusts the sizes of its tensors.
+void require_images(const Scaling& scaling, const Stage& first) {
+  const std::vector<int64_t>& shape = scaling.output.shape;
+  require(shape.size() == 4 && std::min(shape[1], shape[2]) > 0 && first.inputs.size() == 1,
+          "the frames give no image");
+  const int64_t channels = shape[3] == 1 && !scaling.is_yuv() ? 1 : 3;
+  std::vector<int64_t> input{1, shape[1], shape[2], channels};
+  const bool has_results =
+      is_tensor(scaling.output, "uint8", input) && is_tensor(scaling.placement, "float64", {3, 3});
+  if (scaling.frame_size) {
+    const auto [height, width] = *scaling.frame_size;
+    input = {1, height, width, channels};
+    if (scaling.is_yuv()) input = {1, height * 3 / 2, width, 1};
+  }
+  require(has_results && is_tensor(first.inputs[0], "uint8", input), "the frames do not fit");
+}
+
+Scaling scaling_of(const Json& json, const Stage& first) {
+  Scaling scaling;
+  scaling.layout = choice_of(json.at("layout"), {"nhwc", "nv12", "nv21"});
+  for (size_t at = 0; scaling.is_yuv() && at < scaling.yuv_weights.size(); ++at) {
+    const Json& weight = json.at("yuv_weights").at(at / 3).at(at % 3);
+    scaling.yuv_weights[at] = static_cast<int32_t>(integer_of(weight, -1024, 1024));
+  }
+  scaling.yuv_black = static_cast<int32_t>(integer_of(json.at("yuv_black"), 0, 255));
+  scaling.swaps_channels = json.at("swaps_channels").get<bool>();
+  scaling.fit = choice_of(json.at("fit"), {"", "size", "short_side", "height", "letterbox"});
+  scaling.size = sides_of(json.at("size"), 1);
+  scaling.interpolation =
+      choice_of(json.at("interpolation"), {"nearest", "box", "bilinear", "bicubic", "lanczos"});
+  scaling.matches = choice_of(json.at("matches"), {"pillow", "opencv"});
+  scaling.may_start_with_height = json.at("may_start_with_height").get<bool>();
+  scaling.border = static_cast<uint8_t>(integer_of(json.at("border"), 0, 255));
+  scaling.crop = choice_of(json.at("crop"), {"", "down", "even", "corner"});
+  require(scaling.crop.empty() || scaling.fit != "letterbox", "a letterbox is not cropped");
+  scaling.corner = sides_of(json.at("corner"), 0);
+  if (has(json, "frame_size")) scaling.frame_size = sides_of(json.at("frame_size"), 1);
+  scaling.output = tensor_of(json.at("output"));
+  scaling.placement = tensor_of(json.at("placement"));
+  require_images(scaling, first);
+  return scaling;
+}
+
 Checksum checksum_of(const Json& json) {
   const int64_t size = integer_of(json.at("size"), 0, std::numeric_limits<int64_t>::max());
   return {text_of(json.at("sha256")), static_cast<uint64_t>(size)};
@@ -201,11 +260,16 @@ Build build_of(const Json& json) {
   Build build{text_or_empty(json.at("target")),
               json.at("is_cpu_fallback").get<bool>(),
               {},
-              map_of(json.at("files"), checksum_of)};
+              map_of(json.at("files"), checksum_of),
+              std::nullopt};
   if (has(json, "variants")) build.variants = list_of(json.at("variants"), variant_of);
   if (build.variants.empty()) build.variants.push_back({"", list_of(json.at("stages"), stage_of)});
   for (const auto& file : build.files) require_inside(file.first);
   for (const Variant& variant : build.variants) require_whole(variant, build);
+  if (has(json, "scaling")) {
+    require(build.variants.size() == 1, "variants take no frames");
+    build.scaling = scaling_of(json.at("scaling"), build.variants[0].stages[0]);
+  }
   return build;
 }
 

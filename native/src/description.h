@@ -1,6 +1,7 @@
 // This file reads runtime.json. npucore's docs/runtime.schema.json explains each field.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -16,6 +17,7 @@ using Settings = std::map<std::string, std::string>;
 
 constexpr int64_t kDynamic = -1;
 constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kMostFrameSide = 8192;
 
 struct ElementType {
   const char* name;
@@ -90,6 +92,29 @@ struct Variant {
   std::vector<Stage> stages;
 };
 
+// These are the first preprocess steps, which the runtime does itself.
+struct Scaling {
+  std::string layout;
+  std::array<int32_t, 9> yuv_weights{};
+  int32_t yuv_black = 0;
+  bool swaps_channels = false;
+  std::string fit;
+  std::array<int64_t, 2> size{};
+  std::string interpolation;
+  std::string matches;
+  bool may_start_with_height = false;
+  uint8_t border = 0;
+  std::string crop;
+  std::array<int64_t, 2> corner{};
+  std::optional<std::array<int64_t, 2>> frame_size;
+  Tensor output;
+  Tensor placement;
+
+  bool is_yuv() const { return layout != "nhwc"; }
+  bool rounds_between_sides() const { return matches == "pillow" && interpolation != "nearest"; }
+  size_t channels() const { return static_cast<size_t>(output.shape[3]); }
+};
+
 struct Checksum {
   std::string sha256;
   uint64_t size = 0;
@@ -100,6 +125,7 @@ struct Build {
   bool is_cpu_fallback = false;
   std::vector<Variant> variants;  // A model of one shape has one, with no name.
   std::map<std::string, Checksum> files;
+  std::optional<Scaling> scaling;
 };
 
 struct Chip {

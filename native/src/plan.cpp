@@ -73,7 +73,8 @@ void add_inputs(const Stage& stage, Scope& scope, Plan& plan) {
                                                  " has no fixed shape, so a run cannot start "
                                                  "there. Include the stage ahead of it.");
     }
-    plan.inputs.push_back({&input, scope.define(input)});
+    const bool is_frame = plan.takes_frames && plan.scaling->frame_size;
+    plan.inputs.push_back({&input, scope.define(is_frame ? plan.scaling->output : input)});
   }
 }
 
@@ -124,10 +125,15 @@ void add_parts(const Stage& stage, Scope& scope, Plan& plan) {
   }
 }
 
-Plan make_plan(const Variant& variant, uint32_t stages) {
+Plan make_plan(const Variant& variant, const Build& build, uint32_t stages) {
   Plan plan;
   plan.variant = &variant;
   Scope scope(plan);
+  if (build.scaling) {
+    plan.scaling = &*build.scaling;
+    plan.takes_frames = (variant.stages[0].flag & stages) != 0;
+    scope.define(plan.scaling->placement);
+  }
   for (const Stage& stage : variant.stages) {
     if ((stage.flag & stages) == 0) continue;
     if (plan.stages == 0) add_inputs(stage, scope, plan);
@@ -174,7 +180,7 @@ const Build& choose_build(const Description& description, const std::string& tar
 std::vector<Plan> make_plans(const Build& build, uint32_t stages) {
   std::vector<Plan> plans;
   for (const Variant& variant : build.variants) {
-    plans.push_back(make_plan(variant, stages));
+    plans.push_back(make_plan(variant, build, stages));
     if (plans.back().state.size() != plans[0].state.size()) {
       throw damaged("the variants do not have one state");
     }

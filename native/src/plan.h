@@ -37,6 +37,8 @@ struct Plan {
   std::vector<Feedback> state;
   std::vector<Step> steps;
   uint32_t stages = 0;
+  const Scaling* scaling = nullptr;  // Its placement is the first tensor.
+  bool takes_frames = false;         // The first input's tensor is then what the scaler writes.
 };
 
 // Returns a plan for each variant, with those of `stages` that it has. All have the same state.

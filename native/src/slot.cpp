@@ -20,6 +20,11 @@ void Slot::bind_input(size_t index, const void* data, size_t bytes) {
   bindings_.bind_input(index, data, bytes);
 }
 
+void Slot::bind_frame(const npucore_frame& frame) {
+  const auto lock = lock_idle();
+  bindings_.bind_frame(frame);
+}
+
 void Slot::bind_output(size_t index, void* data, size_t bytes) {
   const auto lock = lock_idle();
   bindings_.bind_output(index, data, bytes);

@@ -21,6 +21,7 @@ class Slot {
   ~Slot();
 
   void bind_input(size_t index, const void* data, size_t bytes);
+  void bind_frame(const npucore_frame& frame);
   void bind_output(size_t index, void* data, size_t bytes);
   void set_new_rows(size_t count);
   const npucore_tensor& result(size_t index) const;

@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include <algorithm>
 #include <charconv>
 #include <sstream>
 
@@ -9,6 +10,7 @@ Load the folder MODEL that `npucore export` wrote, and say what runs it. Then ru
 
   --input NAME=FILE        Read an input's raw bytes. Given the network's own inputs, the
                            preprocess stage is left out. A state's name sets its start.
+  --frame HEIGHTxWIDTH[:S] Take the input as frames of this size, with S bytes from row to row.
   --output DIR             Write the outputs as DIR/0.raw, DIR/1.raw and so on.
   --samples N              Take each input file as N samples in a row. The default is 1. With
                            state they are the steps of one sequence, and a file of one sample is
@@ -57,6 +59,18 @@ uint32_t stages_of(const std::string& list) {
   return stages;
 }
 
+npucore_frame frame_of(const std::string& text) {
+  const size_t times = text.find('x');
+  const size_t colon = std::min(text.find(':'), text.size());
+  if (times > colon)
+    throw UsageError("--frame takes a size such as 480x640, not \"" + text + "\".");
+  const auto number = [&](size_t begin, size_t end) {
+    return static_cast<size_t>(number_of("--frame", text.substr(begin, end - begin), 1));
+  };
+  const size_t stride = colon == text.size() ? 0 : number(colon + 1, text.size());
+  return {nullptr, number(0, times), number(times + 1, colon), stride, nullptr, 0};
+}
+
 void add_input(const std::string& pair, Arguments& arguments) {
   const size_t sign = pair.find('=');
   if (sign == std::string::npos) throw UsageError("--input takes NAME=FILE, not \"" + pair + "\".");
@@ -86,6 +100,8 @@ void set_option(const std::string& flag, const std::string& value, Arguments& ar
     arguments.warmup = number_of(flag, value, 0);
   } else if (flag == "--stages") {
     arguments.stages = stages_of(value);
+  } else if (flag == "--frame") {
+    arguments.frame = frame_of(value);
   } else if (flag == "--input") {
     add_input(value, arguments);
   } else {

@@ -20,6 +20,7 @@ struct Arguments {
   std::map<std::string, std::string> input_files;
   std::string output_folder;
   std::string variant;
+  npucore_frame frame{};  // Its height is 0 unless --frame is given.
   int samples = 1;
   int runs = 0;
   int warmup = 10;

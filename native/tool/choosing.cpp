@@ -104,11 +104,25 @@ std::string variant_names(npucore_model* model) {
   return names;
 }
 
+std::array<int64_t, 2> frame_shape(const npucore_tensor& input, const npucore_frame& frame) {
+  const bool is_yuv = std::string(input.layout).rfind("nv", 0) == 0;
+  const size_t channels = input.rank == 4 && input.shape[3] == 3 ? 3 : 1;
+  const size_t stride = frame.row_stride != 0 ? frame.row_stride : frame.width * channels;
+  return {static_cast<int64_t>(is_yuv ? frame.height * 3 / 2 : frame.height),
+          static_cast<int64_t>(stride)};
+}
+
 std::vector<InputFile> open_inputs(const npucore_model* model, const Arguments& arguments) {
   std::vector<InputFile> files;
   if (arguments.input_files.empty()) return files;
   for (size_t index = 0; index < npucore_describe(model)->input_count; ++index) {
-    const npucore_tensor& input = *npucore_input(model, index);
+    npucore_tensor input = *npucore_input(model, index);
+    const auto shape = frame_shape(input, arguments.frame);
+    if (index == 0 && arguments.frame.height != 0) {
+      input.shape = shape.data();
+      input.rank = shape.size();
+      input.bytes = static_cast<size_t>(shape[0] * shape[1]);
+    }
     const std::string& file = arguments.input_files.at(input.name);
     files.emplace_back(file, input, samples_for(model, input, arguments));
   }

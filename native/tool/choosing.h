@@ -1,6 +1,7 @@
 // This file opens the stages and the variant of a model that take the user's input files.
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "arguments.h"
@@ -18,6 +19,9 @@ Model open_for_inputs(const Arguments& arguments);
 npucore_model* choose_variant(npucore_model* model, const Arguments& arguments);
 
 std::string variant_names(npucore_model* model);
+
+// Returns the rows of a frame for this input, and the bytes in each.
+std::array<int64_t, 2> frame_shape(const npucore_tensor& input, const npucore_frame& frame);
 
 // Returns the file of each input, or nothing if the user gave none.
 std::vector<InputFile> open_inputs(const npucore_model* model, const Arguments& arguments);

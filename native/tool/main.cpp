@@ -30,12 +30,16 @@ void print_tensor(const char* kind, size_t index, const npucore_tensor& tensor) 
 // A runner owns a buffer for each input and output, which it binds once to slot 0.
 class Runner {
  public:
-  explicit Runner(npucore_model* model)
+  Runner(npucore_model* model, npucore_frame frame)
       : model_(model),
         inputs_(npucore_describe(model)->input_count),
         outputs_(npucore_describe(model)->output_count) {
     for (size_t index = 0; index < inputs_.size(); ++index) {
       Buffer& buffer = inputs_[index];
+      if (index == 0 && frame.height != 0) {
+        bind_frame(frame, buffer);
+        continue;
+      }
       buffer.resize(npucore_input(model, index)->bytes);
       check(npucore_bind_input(model, 0, index, buffer.data(), buffer.size()));
     }
@@ -68,6 +72,15 @@ class Runner {
   }
 
  private:
+  void bind_frame(npucore_frame frame, Buffer& buffer) {
+    frame.pixels = &frame;  // This refuses a wrong size before any memory is set aside for it.
+    check(npucore_bind_frame(model_, 0, &frame));
+    const auto [rows, bytes] = frame_shape(*npucore_input(model_, 0), frame);
+    buffer.resize(static_cast<size_t>(rows * bytes));
+    frame.pixels = buffer.data();
+    check(npucore_bind_frame(model_, 0, &frame));
+  }
+
   void bind_outputs() {
     for (size_t index = 0; index < outputs_.size(); ++index) {
       Buffer& buffer = outputs_[index];
@@ -111,7 +124,7 @@ void run_samples(npucore_model* model, const Arguments& arguments, bool is_timed
   const npucore_description& description = *npucore_describe(model);
   std::vector<InputFile> inputs = open_inputs(model, arguments);
   start_sequence(model, arguments);
-  Runner runner(model);
+  Runner runner(model, arguments.frame);
   std::vector<std::ofstream> outputs;
   for (int sample = 0; sample < arguments.samples; ++sample) {
     runner.read(inputs);

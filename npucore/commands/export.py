@@ -47,7 +47,7 @@ def export(
     """Write what an application ships into `out/model`, and the runtime's sources beside it.
 
     An index gives a build for each of its chips, or only the one for `target`. With `frame_size`,
-    a height and a width, the steps that resize go along too. `cpu_fallback` adds a copy of the
+    a height and a width, the first input is a frame of that size. `cpu_fallback` adds a copy of the
     model for the CPU. `options` override the bundle's own. No file of the user's is replaced.
     Raise UnfitError for a bundle that is not fit to ship, unless `force` is given.
     """

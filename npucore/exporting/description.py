@@ -53,6 +53,32 @@ class Stage(Published):
     """What the runtime keeps between runs. The parts read it beside `inputs`."""
 
 
+class Scaling(Published):
+    """The first preprocess steps, which the runtime does itself on frames of any size."""
+
+    layout: Literal["nhwc", "nv12", "nv21"] = "nhwc"
+    yuv_weights: tuple[tuple[int, ...], ...] = ()
+    """Each of R, G and B is (its row @ [Y - yuv_black, U - 128, V - 128] + 128) >> 8."""
+    yuv_black: int = 0
+    swaps_channels: bool = False
+    fit: Literal["size", "short_side", "height", "letterbox"] | None = None
+    """How the frame is resized. `short_side` and `height` take the first number of `size`."""
+    size: tuple[int, int] = (1, 1)
+    interpolation: Literal["nearest", "box", "bilinear", "bicubic", "lanczos"] = "nearest"
+    matches: Literal["pillow", "opencv"] = "opencv"
+    may_start_with_height: bool = False
+    """True if the height is resized first where it shrinks by over twice what the width does."""
+    border: int = 0
+    crop: Literal["down", "even", "corner"] | None = None
+    """Where `output` is cut out: in the middle, with half the margin rounded so, or at `corner`."""
+    corner: tuple[int, int] = (0, 0)
+    frame_size: tuple[int, int] | None = None
+    """The size of the frame that the first stage's input is. Without one, that is `output`."""
+    output: ShippedTensor
+    placement: ShippedTensor = ShippedTensor(name="frame placement", dtype="float64", shape=(3, 3))
+    """Any part may read the offsets, the scales and the frame's size, for x, y and neither."""
+
+
 class BuildVariant(Published):
     """A build at one set of shapes. All variants have the same state."""
 
@@ -69,6 +95,7 @@ class Build(Published):
     stages: tuple[Stage, ...]
     variants: tuple[BuildVariant, ...] = ()
     """The shapes that the model takes, the smallest first. `stages` are then the largest's."""
+    scaling: Scaling | None = None
     files: dict[str, FileEntry]
     """The checksum of every file that the build needs, by its path from this file's folder."""
 
@@ -99,8 +126,8 @@ class RuntimeDescription(SealedDocument, Published):
 
     kind: ClassVar[str] = "description of an exported model"
 
-    schema_version: int = 2
-    """Version 1 has neither state nor variants, and is otherwise the same."""
+    schema_version: int = 3
+    """Version 2 has no scaling, and version 1 has neither that nor state nor variants."""
     backend: str
     builds: tuple[Build, ...]
     chips: tuple[Chip, ...]

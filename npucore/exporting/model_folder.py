@@ -91,6 +91,7 @@ class _Steps:
         outputs = [updated(spec, name=name) for spec, name in zip(shown, names, strict=True)]
         self._ahead = plan_preprocessing(preparer, frame_size, is_variant=is_variant)
         self._behind = plan_postprocessing(pipeline, outputs, self._ahead)
+        self.scaling = self._ahead.scaling
         tiling = {"tiling": _TILING} if pipeline.tiling else {}
         self.left = {**tiling, **self._ahead.left, **self._behind.left}
         labels = (*pipeline.preprocess, *pipeline.postprocess)
@@ -101,12 +102,13 @@ class _Steps:
         ahead, behind = self._ahead, self._behind
         inputs = [updated(tensor, layout=ahead.bundle_layout) for tensor in network.inputs]
         stages = [updated(network, inputs=inputs)]
+        made = [self.scaling.output, self.scaling.placement] if self.scaling else []
         if ahead.frame is not None and ahead.model is not None:
-            writer = StageWriter("preprocess", [ahead.frame], root, subfolder)
+            writer = StageWriter("preprocess", [ahead.frame], root, subfolder, from_runtime=made)
             writer.add_graph(ahead.model, "preprocess", [inputs[0].name])
             stages.insert(0, writer.finish(inputs))
         if behind.graphs:
-            writer = StageWriter("postprocess", network.outputs, root, subfolder)
+            writer = StageWriter("postprocess", network.outputs, root, subfolder, (), made[1:])
             for graph in behind.graphs:
                 writer.add_graph(graph.model, graph.stem, graph.results)
             stages.append(writer.finish([shipped(spec) for spec in behind.results]))
@@ -136,6 +138,7 @@ def _build(
         target=target,
         stages=variants[-1].stages,
         variants=tuple(variant for variant in variants if variant.name),
+        scaling=steps[variants[-1].name].scaling,
         files={(subfolder / name).as_posix(): entry for name, entry in files.items()},
     )
 

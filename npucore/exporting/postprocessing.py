@@ -71,10 +71,11 @@ def _boxes_to_frame(
     results: Sequence[TensorSpec], nms: Nms, ahead: Preprocessing, *, is_tile: bool
 ) -> list[StepGraph]:
     """Return the graphs that map boxes and keypoints to the application's frame, if need be."""
-    clip_to = ahead.frame_size if nms.clips and not is_tile else None
-    if clip_to is None and ahead.geometry == Geometry(ahead.geometry.size):
+    clips = {"boxes": nms.clips and not is_tile, "keypoints": False}
+    is_moved = ahead.scaling is not None or ahead.geometry != Geometry(ahead.geometry.size)
+    if not (is_moved or clips["boxes"]):
         return []
-    clips = {"boxes": clip_to, "keypoints": None}
+    frame = ahead.scaling.placement if ahead.scaling else ahead.frame_size
     placed = (spec for spec in results if spec.name in clips)
-    models = {s.name: boxes_to_image_model(s, ahead.geometry, clips[s.name]) for s in placed}
+    models = {s.name: boxes_to_image_model(s, ahead.geometry, frame, clips[s.name]) for s in placed}
     return [StepGraph(f"{name}-to-frame", model, [name]) for name, model in models.items()]

@@ -9,8 +9,10 @@ import onnx_ir as ir
 
 from npucore.contracts.errors import InputError, NpucoreError
 from npucore.contracts.operators import Geometry, Preprocess, Size
+from npucore.contracts.records import updated
 from npucore.contracts.shipping import ShippedTensor
-from npucore.contracts.tensors import is_channels_last
+from npucore.contracts.tensors import Array, is_channels_last
+from npucore.data.inputs import PreparedInput
 from npucore.data.source import Media
 from npucore.domains.preparer import InputPreparer
 from npucore.domains.vision.fusing import has_onnx_form
@@ -18,10 +20,11 @@ from npucore.domains.vision.images import image_shape
 from npucore.domains.vision.onnx_steps import preprocess_model
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.domains.vision.preprocess import FrameSize, Normalize, Nv12
+from npucore.exporting.description import Scaling
+from npucore.exporting.scaling import MOST_FRAME_SIDE, scaling_of
 from npucore.graph.sessions import cpu_session, infer
 from npucore.host.stopwatch import Stopwatch
 
-MOST_FRAME_SIDE = 8192
 NO_ONNX_FORM = "It has no form in ONNX."
 _AHEAD_OF_A_VARIANT = "The prepared image picks the variant, and is then padded with zeros."
 _TOLERANCE = 2e-3  # Of the largest value. That is float16's rounding, and half a pixel level.
@@ -35,10 +38,11 @@ class Preprocessing:
 
     frame_size: Size = (1, 1)
     geometry: Geometry = Geometry((1, 1))  # noqa: RUF009
-    """The mapping from the application's frame to the network's input."""
+    """The mapping to the network's input: from the scaling's image, or else from the frame."""
+    scaling: Scaling | None = None
     frame: ShippedTensor | None = None
     model: ir.Model | None = None
-    """The graph from `frame` to the bundle's input, unless the network takes the frame itself."""
+    """The graph from the scaling's image or `frame` to the bundle's input, if one is needed."""
     bundle_layout: Layout | None = None
     """The layout of the bundle's input, if it is known to be an image."""
     left: Mapping[str, str] = field(default_factory=dict)
@@ -64,37 +68,84 @@ def plan_preprocessing(
     if not is_image:
         reason = "The model does not take one image and nothing else."
         return replace(plan, left=dict.fromkeys(pipeline.preprocess, reason))
-    left = _steps_left(pipeline, frame_size)
+    plan = replace(plan, bundle_layout=_layout_of_bundle(preparer))
     if is_variant:
-        left = dict.fromkeys(pipeline.preprocess, _AHEAD_OF_A_VARIANT)
+        return replace(plan, left=dict.fromkeys(pipeline.preprocess, _AHEAD_OF_A_VARIANT))
+    if scaled := _with_scaling(plan, preparer, frame_size):
+        return scaled
+    left = _steps_left(pipeline, frame_size)
     chain = {label: step for label, step in pipeline.preprocess.items() if label not in left}
-    plan = replace(plan, left=left, bundle_layout=_layout_of_bundle(preparer))
     if not chain:
-        return plan
+        return replace(plan, left=left)
     sizes = pipeline.sizes(frame_size)
     size = sizes[len(left)] or sizes[len(left) + 1]
     assert size is not None
-    # This is also the reference for the graph, and refuses a size that does not suit the network.
     reference = replace(preparer, pipeline=Pipeline(chain, fused=pipeline.fused))
     frame = _frame(reference, size)
-    pixels = np.random.default_rng(0).integers(0, 256, frame.static_shape, np.uint8)
-    where = f"a frame of {size[0]} x {size[1]}"
-    picture = Media(pixels.ravel() if reference.pipeline.raw_frames else pixels[0])
-    (prepared,) = reference.prepare({data[0].name: picture}, where, "", "model", Stopwatch())
-    plan = replace(plan, frame_size=size, geometry=prepared.scene.geometry)
-    on_cpu = {label: step for label, step in chain.items() if label not in pipeline.fused}
-    if not on_cpu:
+    plan = replace(
+        plan, left=left, frame_size=size, geometry=_prepared(reference, frame).scene.geometry
+    )
+    if chain.keys() <= pipeline.fused:
         return plan
-    (spec,) = preparer.inputs
+    return replace(plan, frame=frame, model=_checked_graph(reference, frame))
+
+
+def _with_scaling(
+    plan: Preprocessing, preparer: InputPreparer, frame_size: Size | None
+) -> Preprocessing | None:
+    """Return the plan in which the runtime does the first steps, if it can."""
+    pipeline, (spec,) = preparer.pipeline, preparer.inputs
+    channels = image_shape(preparer.network_inputs[0])[2]
+    found = scaling_of(pipeline, channels, frame_size, f"{spec.name} scaled")
+    if found is None or not all(has_onnx_form(*pair) for pair in pipeline.preprocess.items()):
+        return None
+    scaling, labels = found
+    later = {label: step for label, step in pipeline.preprocess.items() if label not in labels}
+    rest = replace(preparer, pipeline=Pipeline(later, fused=pipeline.fused))
+    image = scaling.output
+    plan = replace(plan, geometry=_prepared(rest, image).scene.geometry)
+    if scaling.frame_size is not None:
+        frame = _frame(preparer, scaling.frame_size)
+        _prepared(preparer, frame)  # It refuses a size that does not suit the network.
+    elif later.keys() - pipeline.fused:
+        image = frame = _frame(rest, image_shape(image)[:2])
+    elif (spec.dtype, spec.shape) == (image.dtype, image.shape):
+        return replace(plan, scaling=updated(scaling, output=updated(image, name=spec.name)))
+    else:  # A stage that only converts the type would change what an application binds.
+        return None
+    scaling = updated(scaling, output=image)
+    return replace(plan, scaling=scaling, frame=frame, model=_checked_graph(rest, image))
+
+
+def _noise(frame: ShippedTensor) -> Array:
+    return np.random.default_rng(0).integers(0, 256, frame.static_shape, np.uint8)
+
+
+def _prepared(preparer: InputPreparer, frame: ShippedTensor) -> PreparedInput:
+    """Return what the host's steps make of a frame of noise. Raise InputError if it misfits."""
+    pixels, raw = _noise(frame), preparer.pipeline.raw_frames
+    height, width = raw.size if raw else frame.static_shape[1:3]
+    sample = {preparer.inputs[0].name: Media(pixels.ravel() if raw else pixels[0])}
+    where = f"a frame of {height} x {width}"
+    (prepared,) = preparer.prepare(sample, where, "", "model", Stopwatch())
+    return prepared
+
+
+def _checked_graph(preparer: InputPreparer, frame: ShippedTensor) -> ir.Model:
+    """Return the graph of the steps that are not fused, once it has given the host's result."""
+    pipeline, (spec,) = preparer.pipeline, preparer.inputs
+    on_cpu = {
+        name: step for name, step in pipeline.preprocess.items() if name not in pipeline.fused
+    }
     model = preprocess_model(on_cpu, frame, spec)
     session = cpu_session(ir.to_proto(model).SerializeToString())
-    expected = prepared.inputs[spec.name].astype(np.float32)
-    error = np.abs(infer(session, {frame.name: pixels})[spec.name] - expected).max()
+    expected = _prepared(preparer, frame).inputs[spec.name].astype(np.float32)
+    error = np.abs(infer(session, {frame.name: _noise(frame)})[spec.name] - expected).max()
     if not error <= _TOLERANCE * np.abs(expected).max():
         raise NpucoreError(
-            f"for {where}, the graph of preprocess differs from the steps. Report it."
+            f"for {frame}, the graph of preprocess differs from the steps. Report it."
         )
-    return replace(plan, frame=frame, model=model)
+    return model
 
 
 def _require_usable(frame_size: Size, pipeline: Pipeline, is_image: bool) -> None:

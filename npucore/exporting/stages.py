@@ -38,14 +38,16 @@ class StageWriter:
         root: Path,
         subfolder: Path,
         state: Sequence[Tie] = (),
+        from_runtime: Sequence[ShippedTensor] = (),
     ) -> None:
+        """The parts may also read the state, and the tensors that come `from_runtime`."""
         self._name = name
         self._inputs = tuple(inputs)
         self._root = root
         self._subfolder = subfolder
         self._parts: list[StagePart] = []
         self._state = tuple(state)
-        given = (*inputs, *(tie.input for tie in state))
+        given = (*inputs, *from_runtime, *(tie.input for tie in state))
         self._forms = {tensor.name: _port_of(tensor) for tensor in given}
         """The form in which each tensor was last given or computed."""
 

@@ -140,8 +140,7 @@ def test_steps_that_cannot_go_are_named_with_the_reason(workspace):
     printed = workspace.cli("export", bundle, "--out", "app")
     assert printed.returncode == 0
     for text in (printed.stdout, (workspace.path / "app/README.md").read_text()):
-        assert "letterbox" in text.partition("must do")[2]
-        assert "--frame-size" in text
+        assert "letterbox" not in text.partition("must do")[2]
         assert "crop_rois" in text.partition("must do")[2]
     frame = squares((32, 32), (8, 8, 8, 1))
     found = run_exported(workspace.path / "app", {"pixels": frame[None]})
@@ -388,12 +387,14 @@ def test_an_application_can_do_its_steps_from_the_exported_files_alone(tmp_path)
 
 
 def test_only_the_steps_that_stay_behind_are_described(workspace):
-    steps = [{"resize": {"short_side": 9}}, {"center_crop": 8}, {"normalize": {"std": 255}}]
+    steps = [{"pad": 1}, {"center_crop": 8}, {"normalize": {"std": 255}}]
     bundle = built(workspace, FLOAT, preprocess=steps)
-    assert steps_in(exported(bundle)[0]) == {
-        "resize": {"interpolation": "bilinear", "matches": "pillow", "short_side": 9},
+    folder, result = exported(bundle)
+    assert steps_in(folder) == {
+        "pad": {"sides": [1, 1, 1, 1], "mode": "constant", "value": 0},
         "center_crop": {"size": [8, 8], "rounding": "down"},
     }
+    assert "--frame-size" in result.steps_left["pad"]
     assert "steps.json" not in shipped_files(exported(bundle, frame_size=(20, 30))[0])
 
 

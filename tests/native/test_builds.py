@@ -9,20 +9,21 @@ import pytest
 
 import npucore
 from support.exported import exported_from
-from support.native import ROOT, TOOLS, attempt, bytes_of, call, deployed, library_in, read_outputs
+from support.native import (
+    ROOT,
+    TOOLS,
+    attempt,
+    bytes_of,
+    call,
+    deployed,
+    library_in,
+    qemu_in,
+    read_outputs,
+)
 from support.stateful import caches_config
 
 pytestmark = [pytest.mark.native, pytest.mark.usefixtures("qualcomm")]
 SOURCES = sorted((ROOT / "native").rglob("*.cpp"))
-_ARM_CORE = """processor : {}
-Features : fp asimd
-CPU implementer : 0x41
-CPU architecture: 8
-CPU variant : 0x3
-CPU part : 0xd0c
-CPU revision : 1
-
-"""
 
 
 def test_the_library_is_small_and_exports_only_its_header(toolkit):
@@ -50,18 +51,13 @@ def test_a_run_or_a_step_allocates_no_more_than_a_bare_call(toolkit, workspace, 
 
 
 def on_arm(toolkit, root, app, soc_id=None):
-    """Return the command for npucore-run under qemu, which looks in `root` for each file first."""
-    if not root.exists():
-        shutil.copytree("/usr/aarch64-linux-gnu/lib", root / "lib", symlinks=True)
-        (root / "proc").mkdir()
-        # ONNX Runtime crashes on the x86 description of this machine's cores.
-        count = Path("/proc/cpuinfo").read_text().count("processor\t")
-        (root / "proc/cpuinfo").write_text("".join(map(_ARM_CORE.format, range(count))))
+    """Return the command for npucore-run under qemu."""
+    qemu = qemu_in(root)
     if soc_id is not None:
         (root / "sys/devices/soc0").mkdir(parents=True, exist_ok=True)
         (root / "sys/devices/soc0/soc_id").write_text(f"{soc_id}\n")
     return [
-        *("qemu-aarch64", "-cpu", "neoverse-n1", "-L", root),
+        *qemu,
         *(toolkit.build("arm64") / "npucore-run", app / "model"),
         *("--onnxruntime", library_in(TOOLS / "arm64/onnxruntime")),
         *("--qnn", TOOLS / "arm64/onnxruntime_qnn"),

@@ -103,6 +103,8 @@ def test_a_stored_bundle_is_exported_over_its_stored_export(name, tmp_path):
     (before,) = description_of(app)["builds"]
     npucore.export(SECOND / name / "out/ort", app)
     (after,) = description_of(app)["builds"]
+    if after["scaling"]:  # The runtime took over some steps. What an application binds stays.
+        del before["stages"][0]["parts"], before["stages"][-1]["parts"]
     for key in ("stages", "variants"):
         assert within(before[key], after[key]) == before[key]
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 from functools import cached_property
@@ -18,6 +19,15 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "native" / "programs"
 TOOLS = Path(f"{sys.prefix}-native")
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+_ARM_CORE = """processor : {}
+Features : fp asimd
+CPU implementer : 0x41
+CPU architecture: 8
+CPU variant : 0x3
+CPU part : 0xd0c
+CPU revision : 1
+
+"""
 _CROSS = {
     "arm64": ("Linux", "aarch64-linux-gnu-g++"),
     "windows": ("Windows", "x86_64-w64-mingw32-g++-posix"),
@@ -52,6 +62,17 @@ def package_folder(name):
 
 def library_in(package):
     return next(package.glob("capi/libonnxruntime.so.*"))
+
+
+def qemu_in(root):
+    """Return the command that runs an arm64 program, and looks in `root` for each file first."""
+    if not root.exists():
+        shutil.copytree("/usr/aarch64-linux-gnu/lib", root / "lib", symlinks=True)
+        (root / "proc").mkdir()
+        # ONNX Runtime crashes on the x86 description of this machine's cores.
+        count = Path("/proc/cpuinfo").read_text().count("processor\t")
+        (root / "proc/cpuinfo").write_text("".join(map(_ARM_CORE.format, range(count))))
+    return ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", root]
 
 
 class Toolkit:
@@ -108,6 +129,8 @@ class Toolkit:
         """Build a C or C++ program against the library."""
         library = self.build(kind)
         compiler = ["gcc", "-std=c99"] if source.suffix == ".c" else ["g++", "-std=c++17"]
+        if kind == "arm64":
+            compiler[0] = f"aarch64-linux-gnu-{compiler[0]}"
         call(
             *(*compiler, "-Wall", "-Werror", *(SANITIZERS if kind == "sanitized" else ["-O2"])),
             *(source, "-o", program, f"-I{self.sources / 'include'}", *flags, "-pthread"),

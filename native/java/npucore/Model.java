@@ -56,7 +56,7 @@ public final class Model implements AutoCloseable {
     }
     // The opened model and its largest variant have the same slots, and so keep the same buffers.
     boolean isLargest = opened != null && description.variant.equals(opened.description.variant);
-    bound = isLargest ? opened.bound : new ByteBuffer[SLOTS][inputs.size() + outputs.size()];
+    bound = isLargest ? opened.bound : new ByteBuffer[SLOTS][inputs.size() + outputs.size() + 1];
     while (opened == null && variants.size() < description.variantCount) {
       variants.add(new Model(Native.variant(handle, variants.size()), this));
     }
@@ -152,6 +152,55 @@ public final class Model implements AutoCloseable {
   /** Makes every later run of the slot read the whole of this buffer, wherever its position is. */
   public void bindInput(int slot, String name, ByteBuffer buffer) {
     bind(slot, true, indexOf(name, inputs), buffer);
+  }
+
+  /**
+   * Makes every later run of the slot read this frame as its first input, and resize and crop it.
+   * The stride is the bytes from one row to the next. A YUV frame has both planes in the buffer.
+   */
+  public void bindFrame(int slot, ByteBuffer pixels, int height, int width, int rowStride) {
+    bindFrame(slot, pixels, height, width, rowStride, null, rowStride);
+  }
+
+  /** Does the same for a YUV frame whose second plane has a buffer of its own. */
+  public void bindFrame(
+      int slot,
+      ByteBuffer pixels,
+      int height,
+      int width,
+      int rowStride,
+      ByteBuffer chroma,
+      int chromaStride) {
+    Tensor input = inputs.get(0);
+    boolean isYuv = input.layout.startsWith("nv");
+    long rowBytes = width * (input.layout.equals("nhwc") ? input.getShape()[3] : 1);
+    requireRows(pixels, isYuv && chroma == null ? height * 3L / 2 : height, rowBytes, rowStride);
+    if (chroma != null) {
+      requireRows(chroma, height / 2, rowBytes, chromaStride);
+    }
+    long model = enter();
+    try {
+      synchronized (bound) {
+        int stride = chroma == null ? rowStride : chromaStride;
+        Native.bindFrame(model, slot, pixels, height, width, rowStride, chroma, stride);
+        bound[slot][0] = pixels;
+        bound[slot][bound[slot].length - 1] = chroma;
+      }
+    } finally {
+      leave();
+    }
+  }
+
+  private static void requireRows(ByteBuffer buffer, long rows, long rowBytes, int stride) {
+    long needed = (rows - 1) * stride + rowBytes;
+    if (!buffer.isDirect() || stride < rowBytes || buffer.capacity() < needed) {
+      throw new IllegalArgumentException(
+          "The frame needs a direct buffer of "
+              + needed
+              + " bytes, and a stride of "
+              + rowBytes
+              + " or more.");
+    }
   }
 
   /** Makes every later run of the slot write from the start of this buffer. */

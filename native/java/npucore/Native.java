@@ -46,6 +46,16 @@ final class Native {
 
   static native void bind(long model, int slot, boolean isInput, int index, ByteBuffer buffer);
 
+  static native void bindFrame(
+      long model,
+      int slot,
+      ByteBuffer pixels,
+      int height,
+      int width,
+      int rowStride,
+      ByteBuffer chroma,
+      int chromaStride);
+
   static native void run(long model, int slot);
 
   static native void start(long model, int slot);

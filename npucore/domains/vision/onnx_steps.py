@@ -122,28 +122,41 @@ def postprocess_model(
     return append(model, steps, size, for_cpu=True)
 
 
-def boxes_to_image_model(boxes: TensorSpec, geometry: Geometry, clip_to: Size | None) -> ir.Model:
+def boxes_to_image_model(
+    boxes: TensorSpec, geometry: Geometry, frame: Size | TensorSpec, clips: bool
+) -> ir.Model:
     """Return a model that does what `Detections.in_image` does, to `boxes` and their `count`.
 
-    It takes keypoints in their place too.
+    It takes keypoints in their place too. `frame` is the size of the image at which `geometry`
+    starts, or else an input that says how a frame became that image, as `Scaling.placement` does.
     """
-    model = _empty_model([boxes, TensorSpec(name="count", dtype="int32", shape=(1,))])
+    count_spec = TensorSpec(name="count", dtype="int32", shape=(1,))
+    model = _empty_model([boxes, count_spec, *([] if isinstance(frame, tuple) else [frame])])
     tape = Tape(Editor(model), "boxes to image")
-    padded, count = model.graph.inputs
+    padded, count, *given = model.graph.inputs
 
     def corners(pair: tuple[float, float], neutral: float = 0) -> ir.Value:
         return tape.constant(along_coordinates(pair, boxes.static_shape, neutral))
 
-    x = tape("Sub", tape("Cast", padded, to=ir.DataType.DOUBLE), corners(geometry.offset))
-    x = tape("Div", x, corners(geometry.scale, 1))
-    if clip_to is not None:
-        x = tape("Min", tape("Max", x, corners((0, 0))), corners(clip_to))
+    offset, scale = corners(geometry.offset), corners(geometry.scale, 1)
+    if isinstance(frame, tuple):
+        size = corners(frame)
+    else:
+        columns = along_coordinates((1, 0), boxes.static_shape, 2).astype(np.int64)
+        placement = tape("Gather", given[0], columns, axis=1)
+        first_offset, first_scale, size = (tape("Gather", placement, row) for row in range(3))
+        offset = tape("Add", tape("Mul", first_offset, scale), offset)
+        scale = tape("Mul", first_scale, scale)
+    x = tape("Div", tape("Sub", tape("Cast", padded, to=ir.DataType.DOUBLE), offset), scale)
+    if clips:
+        x = tape("Min", tape("Max", x, corners((0, 0))), size)
     rows = -1, *[1] * (len(boxes.shape) - 2)
     positions = tape.constant(np.arange(boxes.static_shape[1], dtype=np.int32).reshape(rows))
     result = tape("Where", tape("Less", positions, count), tape.to_float(x), 0.0)
     result.name = f"{boxes.name} in image"
     model.graph.outputs[:] = [result]
     model.graph.extend(tape.nodes)
+    tape.editor.drop_unused_constants()
     return model
 
 
