@@ -1,6 +1,6 @@
 """Measure how a process's time and memory grow with samples, nodes and weights.
 
-Usage: python benchmarks/scaling.py samples CONFIG | nodes | weights | loading
+Usage: python benchmarks/scaling.py samples CONFIG | nodes | diagnose | weights | loading
 """
 
 import sys
@@ -53,6 +53,14 @@ def nodes() -> None:
             print(f"{2 * layers} nodes: {chain(Path(folder), layers, 16).ours()}")
 
 
+def diagnose() -> None:
+    for layers in (100, 1000):
+        with tempfile.TemporaryDirectory() as folder:
+            run, keys = chain(Path(folder), layers, 16), {"evaluation": "evaluation.npy"}
+            np.save(Path(folder, "evaluation.npy"), np.random.default_rng(1).random((8, 16), "f"))
+            print(f"{2 * layers} nodes: {run.ours('diagnose', **keys)}")
+
+
 def weights() -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = chain(Path(folder), 33, 4096)
@@ -77,4 +85,5 @@ def loading() -> None:
 
 
 if __name__ == "__main__":
-    {run.__name__: run for run in (samples, nodes, weights, loading)}[sys.argv[1]](*sys.argv[2:])
+    runs = samples, nodes, diagnose, weights, loading
+    {run.__name__: run for run in runs}[sys.argv[1]](*sys.argv[2:])

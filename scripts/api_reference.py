@@ -49,6 +49,7 @@ SDK_GROUPS = {
         SimulatorScores""",
     "Running": "Array Sample TensorSpec Execution ExecutedOn Processor Latency Profile LayerTime",
     "Ready-made runtimes": "Emulator FunctionSession OnnxSession session_options time_runs",
+    "A target's own arithmetic": "Arithmetic Computed",
     "Quantization": """Precision Recipe TargetRules Scheme Constraint Calibration Plan Encoding
         Imported RangeMethod TensorStatistics LayerMoments BlockScales Fault GraphFacts""",
     "Integer graphs": "integer_graph channels_last IntegerGraph Operation IntegerTensor",

@@ -162,7 +162,7 @@ def _shared_figure(name: str, row: ComparedRow) -> str | None:
 def _same_bits(row: ComparedRow) -> str | None:
     if row.simulator is None:
         return None
-    return "yes, on all samples" if row.is_emulated_exactly else "no"
+    return "yes, on all samples" if row.is_emulated_exactly else "not shown"
 
 
 def _simulator_figure(name: str, row: ComparedRow) -> str | None:

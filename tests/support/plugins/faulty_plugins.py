@@ -195,3 +195,21 @@ class Tools(sdk.Extension):
     @sdk.hookimpl
     def npucore_importers(self):
         return {"ONNX text": TextImporter()}
+
+
+class Misrounding:
+    """Has HTP's arithmetic, but for a Gemm that is one step low."""
+
+    api_version = 1
+
+    @sdk.hookimpl
+    def npucore_arithmetic(self):
+        from npucore_qualcomm.arithmetic.operators import compute
+
+        def one_step_low(tape, operation, operands):
+            computed = compute(tape, operation, operands)
+            if operation.op_type != "Gemm":
+                return computed
+            return sdk.Computed([tape("Relu", tape("Sub", computed.results[0], np.float32(1)))])
+
+        return one_step_low
