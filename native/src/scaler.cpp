@@ -209,6 +209,7 @@ class Pass {
     }
     uint8_t* __restrict levels = bytes_of(pixels);
     for (size_t at = 0, end = columns_.results * kPixelBytes; at < end; ++at) {
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): the host rounds so, and negatives become 0.
       const auto level = static_cast<int32_t>(totals[at] + 0.5F);
       levels[at] = static_cast<uint8_t>(std::clamp(level, 0, 255));
     }

@@ -75,7 +75,7 @@ def _leave_folder(description):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(schema_version=3), "format 3 is from a newer npucore"),
+        (lambda d: d.update(schema_version=4), "format 4 is from a newer npucore"),
         (lambda d: d.update(generator="other"), "npucore export did not write it"),
         (lambda d: d.update(builds=[]), "it has no build"),
         (lambda d: d["builds"][0].update(files={}), '"model.onnx" has no checksum'),
