@@ -1,6 +1,7 @@
 """Time a cold build beside the float model's forward passes, and `auto` beside that.
 
-The forward passes are over the same calibration samples, which are prepared beforehand.
+The forward passes are over the same calibration samples, which are prepared beforehand. A build
+also scores 16 other samples.
 
 Usage: python benchmarks/build_speed.py CONFIG
 """
@@ -24,7 +25,7 @@ def main(config: str) -> None:
         for sample in samples:
             infer(session, sample)
         forward = time.perf_counter() - start
-        data = run.limited("calibration", SAMPLES)
+        data = run.limited("calibration", SAMPLES) | run.limited("evaluation", 16)
         plain = run.ours(**data, quantization={}).seconds
         print(
             f"Forward: {forward:.1f} s. Build on ort: {plain:.1f} s, {plain / forward:.1f} times."

@@ -1,6 +1,6 @@
 """Measure the time and memory of a whole calibration, in turns with ONNX Runtime's.
 
-Both start from the same ONNX file. Only npucore also decodes the images.
+Both start from the same ONNX file. Only npucore also decodes the images, and scores 8 others.
 
 Usage: python benchmarks/quantizer_speed.py CONFIG PEERS_PYTHON
 """
@@ -17,7 +17,8 @@ def main(config: str, peers_python: str) -> None:
 
         def ours(method: str, count: int):
             recipe = {"method": method, "algorithms": []}
-            return run.ours(quantization=recipe, **run.limited("calibration", count))
+            data = run.limited("calibration", count) | run.limited("evaluation", 8)
+            return run.ours(quantization=recipe, **data)
 
         def best(costs):
             return min(costs, key=lambda cost: cost.seconds)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import npucore
-from npucore.cli.outcome import Done, Streamer, reporting
+from npucore.cli.outcome import Done, Streamer, reporting, showing
 from npucore.contracts.errors import InputError
 
 _Bundle = Annotated[
@@ -149,14 +149,15 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Export an unfit bundle too.")] = False,
 ) -> Done:
     """Write what an application ships, and the sources of a runtime for C and Java."""
-    result = npucore.export(
-        bundle,
-        out,
-        frame_size=_height_and_width(frame_size),
-        cpu_fallback=cpu_fallback,
-        target=target,
-        options=parse_options(option),
-        force=force,
-    )
+    with showing("Exporting"):
+        result = npucore.export(
+            bundle,
+            out,
+            frame_size=_height_and_width(frame_size),
+            cpu_fallback=cpu_fallback,
+            target=target,
+            options=parse_options(option),
+            force=force,
+        )
     verb = "Ship" if result.fitness and result.fitness.verdict == "fit" else "Wrote"
     return Done(result, f"{verb} {out / 'model'}. {out / 'README.md'} says how to call it.")

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import npucore
-from npucore.cli.outcome import Done, reporting
+from npucore.cli.outcome import Done, reporting, showing
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -66,7 +66,8 @@ def init(
     evaluation: Annotated[Path | None, _EVALUATION] = None,
 ) -> Done:
     """Write a commented config that fits a model."""
-    result = npucore.init(model, out, calibration=calibration, evaluation=evaluation)
+    with showing("Reading the model"):
+        result = npucore.init(model, out, calibration=calibration, evaluation=evaluation)
     advice = " Edit the lines that are marked CHANGE." if result.guesses else ""
     return Done(result, f"Wrote {out}.{advice}")
 
@@ -167,7 +168,8 @@ def import_model(
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="Where the ONNX goes.")],
 ) -> Done:
     """Convert a PyTorch, TensorFlow, Keras or TFLite model to ONNX, and check the result."""
-    result = npucore.import_model(model, out)
+    with showing("Importing the model"):
+        result = npucore.import_model(model, out)
     return Done(result, f"Wrote {out}, which matches {result.format} to {result.sqnr_db:.0f} dB.")
 
 
@@ -181,7 +183,8 @@ def schema() -> None:
 @reporting
 def inspect(path: Annotated[Path, _ANY_MODEL]) -> Done:
     """Show what is in a model, a bundle or a vendor's compiled file."""
-    return Done(npucore.inspect(path))
+    with showing("Reading the file"):
+        return Done(npucore.inspect(path))
 
 
 def _compared(report: "npucore.Report", out: Path, verbose: bool) -> Done:

@@ -5,8 +5,8 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NoReturn, TextIO, TypeAlias
 
 import typer
@@ -35,6 +35,15 @@ class Done(NamedTuple):
     result: "Document"
     closing: str = ""
     verbose: bool = False
+
+
+@contextmanager
+def showing(title: str) -> Iterator[None]:
+    """Show `title` at a terminal, while a command that has only this one step runs."""
+    from npucore.host.progress import Progress  # `--help` does without it.
+
+    with Progress(sys.stderr.isatty()) as progress, progress.step(title):
+        yield
 
 
 def reporting(command: Callable[..., Done]) -> Callable[..., NoReturn]:

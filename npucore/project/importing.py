@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TypeAlias
@@ -30,6 +30,7 @@ def import_to_cache(
     extensions: Extensions,
     cache: Cache,
     samples: SampleSource | None = None,
+    progress: AbstractContextManager[object] = nullcontext(),  # noqa: B008
 ) -> ImportResult | None:
     """Return the model as ONNX in the cache, or None if no importer takes this kind of file.
 
@@ -43,7 +44,8 @@ def import_to_cache(
         raise InputError(f"{path} does not exist. Check the path.")
     content = path.parent if path.name == "saved_model.pb" else path
     inputs = content, name, shapes, extensions, _versions(), samples is None
-    decibels, entry = cache.step("import", _convert, *inputs, path=path, samples=samples)
+    services = {"path": path, "samples": samples, "progress": progress}
+    decibels, entry = cache.step("import", _convert, *inputs, **services)
     return ImportResult(model=entry.path / "model.onnx", format=name, sqnr_db=decibels)
 
 
@@ -58,10 +60,11 @@ def _convert(
     *,
     path: Path,
     samples: SampleSource | None,
+    progress: AbstractContextManager[object],
 ) -> float:
     from npucore.project.import_server import ImportServer
 
-    with open_server(ImportServer, DEFAULT_TIMEOUT_S) as server:
+    with progress, open_server(ImportServer, DEFAULT_TIMEOUT_S) as server:
         try:
             specs = server.convert(
                 importer=importer,

@@ -277,7 +277,7 @@ class Project:
             return Source(converted.decoder, converted.decoder.stem)
         samples = self._samples_for_import if config.calibration or config.evaluation else None
         inputs = config.model, config.shapes, self.extensions, self.cache
-        imported = import_to_cache(*inputs, samples)
+        imported = import_to_cache(*inputs, samples, self.progress.step("Importing the model"))
         if imported is None:
             return self._source_at(config.model)
         decibels = imported.sqnr_db

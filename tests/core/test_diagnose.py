@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import npucore
+from npucore.analysis.diagnosis import attribution
 from npucore.analysis.diagnosis.attribution import attribute
 from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import rounded_tensors
@@ -202,3 +203,14 @@ def test_tensors_between_two_float16_nodes_are_followed(row, workspace):
     assert result.status == "ok", result.error
     assert len(result.depth) == 3
     assert result.divergence is None
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("outlier", "activation"), ("wide weight", "weight")])
+def test_screening_in_groups_finds_the_same_culprit(fault, kind, workspace, monkeypatch):
+    limits = {"_MOST_SCREENED_ALONE": 4, "_GROUPS": 4, "_OPENED_GROUPS": 1, "MEASURED_EXACTLY": 1}
+    for name, limit in limits.items():
+        monkeypatch.setattr(attribution, name, limit)
+    model, node = planted(1, fault)
+    (row,) = diagnosed(workspace.use(model), quantization=PLAIN)
+    assert (row.culprits[0].node, row.culprits[0].kind) == (node, kind)
+    assert row.culprits[0].share > 0.8

@@ -192,10 +192,13 @@ def test_real_models_from_pixels(example, folder, toolkit, real_data, tmp_path, 
         step["decode_boxes"]["model"] = ROOT / "examples/fastestdet_decoder.onnxtxt"
     config |= {"backends": ["qnn"], "calibration": {"path": config["calibration"], "limit": 16}}
     monkeypatch.chdir(real_data)
-    npucore.build(config | {"verify": False}, tmp_path / "out")
+    config |= {"verify": False, "quantization": {"precision": "w8a8"}, "evaluation": None}
+    npucore.build(config | {"gates": {}, "metrics": []}, tmp_path / "out")
     photo = sorted((real_data / folder / "evaluation").rglob("*.*"))[0]
     frame = read_image(photo, grey=False)
-    exported = npucore.export(tmp_path / "out/qnn", tmp_path / "app", frame_size=frame.shape[:2])
+    exported = npucore.export(
+        tmp_path / "out/qnn", tmp_path / "app", frame_size=frame.shape[:2], force=True
+    )
     assert exported.steps_left == {}
     result = npucore.run(tmp_path / "out/qnn", photo)
     assert result.executed_on == "vendor_simulator"

@@ -2,7 +2,8 @@
 
 Each tensor is followed to the output on the two samples that it disturbs most where it enters.
 Its noise on the other samples is estimated from how much it disturbs them. The noisiest tensors
-are then followed on all samples.
+are then followed on all samples. That time grows with the square of the depth, so in a very deep
+model groups of neighbours are rounded together first, and only the noisiest groups are followed.
 """
 
 from collections import Counter
@@ -23,6 +24,7 @@ from npucore.quant.affine import span
 
 MEASURED_EXACTLY = 16
 _SCREENING_SAMPLES = 2
+_MOST_SCREENED_ALONE, _GROUPS, _OPENED_GROUPS = 1000, 96, 8
 _TINY, _ONE_LIKELY_SCORE = 1e-30, 0.25
 
 
@@ -53,6 +55,10 @@ def attribute(
     most_disturbed = np.argsort(-table.local, axis=1)[:, :_SCREENING_SAMPLES]
     np.put_along_axis(pending, most_disturbed, True, axis=1)
     pending &= table.local > 0
+    if len(tensors) > _MOST_SCREENED_ALONE:
+        groups = np.array_split(np.arange(len(tensors)), _GROUPS)
+        for quiet in np.argsort(-table.measure_groups(groups))[_OPENED_GROUPS:]:
+            pending[groups[quiet]] = False
     order = table.ranking()
     # Once the noisiest are known exactly, an estimate may rank among them, so this repeats.
     while pending.any():
@@ -83,6 +89,7 @@ class _NoiseTable:
         self._weights = {name: 1 / len(replay.state_outputs) for name in replay.state_outputs}
         self.local = np.zeros((len(tensors), len(samples)))
         self.noise = np.full_like(self.local, np.nan)
+        self._share_of_group = np.zeros(len(tensors))
         with ThreadPoolExecutor(usable_cores()) as pool:
             for column, (signal, local) in enumerate(pool.map(self._local_errors, samples)):
                 self.local[:, column] = local
@@ -91,13 +98,36 @@ class _NoiseTable:
     def totals(self) -> Array:
         """Return each tensor's measured noise, scaled up to all samples by its local error."""
         seen = np.where(np.isnan(self.noise), 0, self.local).sum(1)
-        return np.asarray(np.nansum(self.noise, 1) * self.local.sum(1) / np.where(seen, seen, 1))
+        scaled = np.nansum(self.noise, 1) * self.local.sum(1) / np.where(seen, seen, 1)
+        return np.where(seen, scaled, self._share_of_group)
 
     def ranking(self) -> list[int]:
         return [int(row) for row in np.argsort(-self.totals(), kind="stable")]
 
     def measure(self, cells: Array) -> None:
         self.noise[cells] = self._output_noise(cells, self._replay.change_of)[cells]
+
+    def measure_groups(self, groups: Sequence[Array]) -> Array:
+        """Return each group's noise. Its tensors share that evenly, until they are followed."""
+        shares = self.local / np.maximum(self.local.sum(1, keepdims=True), _TINY)
+        # A tensor that clips has nearly all its error in a few samples.
+        worst = [np.argsort(-shares[rows].max(0))[:_SCREENING_SAMPLES] for rows in groups]
+
+        def noise_of(sample: Sample, values: Sample, group: int) -> float:
+            rounding = [self._tensors[row] for row in groups[group]]
+            return self._noise_in(self._replay.run(sample, rounding), values)
+
+        noise = np.zeros(len(groups))
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for column, sample in enumerate(self._samples):
+                if due := [at for at, columns in enumerate(worst) if column in columns]:
+                    on_sample = partial(noise_of, sample, self._replay.run(sample))
+                    noise[due] += list(pool.map(on_sample, due))
+        noise *= len(self._samples) / len(worst[0])
+        for rows, total in zip(groups, noise, strict=True):
+            disturbed = rows[self.local[rows].any(1)]
+            self._share_of_group[disturbed] = total / max(len(disturbed), 1)
+        return noise
 
     def clipping_shares(self, rows: Iterable[int]) -> dict[int, float]:
         """Clip each activation without rounding it, on the sample that it harms most."""
@@ -123,19 +153,22 @@ class _NoiseTable:
         parts = {_Part(name, _TINY): tensors[name] for name in self._replay.outputs}
         return parts | {_Part(name, _ONE_LIKELY_SCORE): own for name, own in scores.items()}
 
+    def _noise_in(self, outputs: Sample, values: Sample) -> float:
+        exact = self._parts(values)
+        # An output that changes its shape counts as lost altogether.
+        return sum(
+            squared_error(exact[part], new if new.shape == exact[part].shape else 0)
+            / max(self._signal[part], part.least_signal)
+            * self._weights.get(part.output, 1)
+            for part, new in self._parts(outputs).items()
+        )
+
     def _output_noise(
         self, cells: Array, change_of: Callable[[RoundedTensor, Sample], Sample]
     ) -> Array:
         def noise_of(values: Sample, row: int) -> float:
             outputs = self._replay.follow(change_of(self._tensors[row], values), values)
-            exact = self._parts(values)
-            # An output that changes its shape counts as lost altogether.
-            return sum(
-                squared_error(exact[part], new if new.shape == exact[part].shape else 0)
-                / max(self._signal[part], part.least_signal)
-                * self._weights.get(part.output, 1)
-                for part, new in self._parts(outputs).items()
-            )
+            return self._noise_in(outputs, values)
 
         noise = np.zeros_like(self.local)
         with ThreadPoolExecutor(usable_cores()) as pool:

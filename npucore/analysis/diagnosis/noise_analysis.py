@@ -71,7 +71,7 @@ class NoiseAnalysis:
 
     def with_rounded_weights(self, sample: Sample) -> Sample:
         """Return the tensors that the model computes if only its weights are rounded."""
-        return self._replay.run(sample, self._tensors)
+        return self._replay.run(sample, [one for one in self._tensors if one.kind == "weight"])
 
     def contributions(self, samples: Sequence[Sample]) -> list[NoiseContribution]:
         """Return the output noise that each rounded tensor causes, the largest first."""

@@ -1,7 +1,7 @@
 """Run a float model in small segments, to follow a change from where it enters."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -53,12 +53,18 @@ class Replay:
                 }
                 self._with_rounded_weight[weight].append(_Segment(cone, model, constants))
 
-    def run(self, sample: Sample, rounding: Iterable[RoundedTensor] = ()) -> dict[str, Array]:
-        """Return every segment's result, with the weights in `rounding` as they are deployed."""
+    def run(self, sample: Sample, rounding: Sequence[RoundedTensor] = ()) -> dict[str, Array]:
+        """Return every segment's result, with the tensors in `rounding` as they are deployed."""
         swaps = {s.result: s for weight in rounding for s in self._with_rounded_weight[weight]}
-        values = dict(sample)
+        encodings = {one.name: one.encoding for one in rounding if one.kind == "activation"}
+
+        def as_deployed(name: str, array: Array) -> Array:
+            return rounded(array, encodings[name]) if name in encodings else array
+
+        values = {name: as_deployed(name, array) for name, array in sample.items()}
         for segment in self._segments:
-            values[segment.result] = swaps.get(segment.result, segment).run(values)
+            result = swaps.get(segment.result, segment).run(values)
+            values[segment.result] = as_deployed(segment.result, result)
         return values
 
     def change_of(self, tensor: RoundedTensor, values: Sample) -> Sample:
