@@ -50,8 +50,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# It works on a copy, as MkDocs follows every link below its folder, and Wine's lead to the root.
 docs: $(READY)
-	$(BIN)/mkdocs build --strict --config-file docs/mkdocs.yml --site-dir $(SITE)
+	copy=$$(mktemp -d) && trap 'rm -r "$$copy"' EXIT && \
+		cp -r README.md CHANGELOG.md NOTICE docs examples "$$copy" && \
+		$(BIN)/mkdocs build --strict --config-file "$$copy/docs/mkdocs.yml" --site-dir $(SITE)
 
 # Qualcomm's wheel does not exist for every system, and the rest works without it.
 $(READY): pyproject.toml
