@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from npucore.commands.compare_models import compare_models as compare_models
     from npucore.commands.demo import demo as demo
     from npucore.commands.diagnose import diagnose as diagnose
+    from npucore.commands.env import env as env
     from npucore.commands.estimate import estimate as estimate
     from npucore.commands.export import export as export
     from npucore.commands.generate import generate as generate
@@ -85,6 +86,7 @@ if TYPE_CHECKING:
     from npucore.results.estimates import EstimatedRow as EstimatedRow
     from npucore.results.estimates import Estimates as Estimates
     from npucore.results.estimates import LayerCost as LayerCost
+    from npucore.results.files import Environment as Environment
     from npucore.results.files import ExportResult as ExportResult
     from npucore.results.files import ImportResult as ImportResult
     from npucore.results.files import InitResult as InitResult

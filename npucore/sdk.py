@@ -120,9 +120,11 @@ if TYPE_CHECKING:
     from npucore.host.digests import file_digest as file_digest
     from npucore.host.files import read_text as read_text
     from npucore.host.machine import cpu_name as cpu_name
+    from npucore.host.machine import usable_cores as usable_cores
     from npucore.host.tensor_files import read_arrays as read_arrays
     from npucore.host.tools import Tool as Tool
     from npucore.host.tools import explain_failure as explain_failure
+    from npucore.host.tools import package_version as package_version
     from npucore.host.worker_log import follow_log as follow_log
     from npucore.quant.emulation.arithmetic import Arithmetic as Arithmetic
     from npucore.quant.emulation.arithmetic import Computed as Computed

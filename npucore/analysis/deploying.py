@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from npucore.analysis.tuning.auto import RecipeChooser
 from npucore.building.builder import Builder
 from npucore.building.built_rows import built_row
+from npucore.config.gates import LATENCY_GATE
 from npucore.config.rows.failures import RowError
 from npucore.config.rows.row import InvalidRow, ResolvedRow
 from npucore.contracts.assessment import Assessment, Fitness
@@ -13,7 +14,8 @@ from npucore.contracts.bundle import Bundle
 from npucore.contracts.errors import UnavailableError
 from npucore.contracts.records import narrowed, updated
 from npucore.evaluation.assessing import Assessor, open_assessor, reference_for_build
-from npucore.evaluation.verdict.fitness import failed_fitness
+from npucore.evaluation.verdict.fitness import failed_fitness, unfit_by_cost
+from npucore.evaluation.verdict.gates import cost_gates
 from npucore.output.folder import OutputFolder
 from npucore.output.outcomes import as_failed, outcome_of
 from npucore.project.project import Project
@@ -63,7 +65,11 @@ class Deployer:
         """Return the row with the verdict that its bundle keeps, and the error that fails it."""
         row = ComparedRow(**dict(built_row(deployment)))
         if self._assessor is None:
-            return updated(row, fitness=self._unscored()), None
+            limits = self._project.config.gates.model_copy(update={LATENCY_GATE: None})
+            gates = cost_gates(limits, row, None)
+            return updated(
+                row, gates=gates, fitness=unfit_by_cost(gates, None) or self._unscored()
+            ), None
         try:
             evaluated = self._assessor.assess(deployment)
         except RowError as error:

@@ -10,6 +10,7 @@ from npucore.building.model_files import copy_models
 from npucore.building.quantize import QuantizedPart
 from npucore.contracts.artifacts import Compiled, Placement
 from npucore.contracts.bundle import MANIFEST, Manifest, Part, Variant
+from npucore.contracts.costs import joined_costs, peaks_of
 from npucore.contracts.latency import Workload
 from npucore.contracts.precision import Precision
 from npucore.contracts.program import SOLE, Program, ProgramVariant, by_position
@@ -115,21 +116,21 @@ def _joined_compiled(parts: Mapping[str, Variant], converted: Converted, folder:
     on_target = [f"{name}/{file}" for name, part in parts.items() for file in _shipped(part)]
     on_cpu = sorted(path.name for pattern in ("*.onnx", "*.data") for path in folder.glob(pattern))
     node_count = len(converted.whole.nodes)
-    cpu_nodes = node_count if each[0].processor == "cpu" else len(converted.cpu_nodes)
-    costs = Counter[str]()
-    for compiled in each:
-        costs.update(compiled.costs)
+    within = [node for part in each if part.placement for node in part.placement.fallback]
+    fallback = (*converted.cpu_nodes, *within)
+    cpu_nodes = node_count if each[0].processor == "cpu" else len(fallback)
     return Compiled(
         files=(*on_target, *on_cpu),
         processor=each[0].processor,
         placement=Placement(
             accelerator_nodes=node_count - cpu_nodes,
             cpu_nodes=cpu_nodes,
-            fallback=converted.cpu_nodes,
+            fallback=fallback,
             parts=len(converted.parts),
             crossing_bytes=converted.crossing_bytes,
         ),
-        costs=dict(costs),
+        costs=joined_costs(part.costs for part in each),
+        layer_costs={node: own for part in each for node, own in part.layer_costs.items()},
     )
 
 
@@ -150,12 +151,13 @@ def _of_variants(variants: Mapping[str, Variant], folder: Path) -> Manifest:
         words = tuple(word for word in warning.split() if not word.lstrip("-").isdigit())
         distinct.setdefault(words, warning)
     shipped = dict.fromkeys(file for variant in every for file in _shipped(variant))
+    costs = largest.compiled.costs | peaks_of(one.manifest.compiled.costs for one in every)
     return updated(
         largest,
         variants=variants,
         model=largest.model and _path_in(last, largest.model),
         simulation=largest.simulation and _path_in(last, largest.simulation),
-        compiled=updated(largest.compiled, files=tuple(shipped)),
+        compiled=updated(largest.compiled, files=tuple(shipped), costs=costs),
         state_encodings={
             name: encoding
             for name, encoding in largest.state_encodings.items()

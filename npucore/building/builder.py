@@ -54,7 +54,7 @@ class Builder:
         self._row = row
         self._pipeline = project.pipeline.fusing(row.fuse)
         with at_stage("setup"):
-            versions = project.versions | dict(row.plugins.backend.toolchain(row.for_plugins))
+            versions = project.versions | dict(project.workers.toolchain(row))
         self._manifests = ManifestWriter(row, self._pipeline, versions, project.domain)
 
     @property

@@ -23,5 +23,6 @@ def built_row(deployment: Deployment) -> BuiltRow:
         is_emulated_exactly=manifest.is_emulated_exactly,
         repairs=manifest.repairs,
         costs=manifest.compiled.costs,
+        layer_costs=manifest.compiled.layer_costs,
         versions=manifest.versions,
     )

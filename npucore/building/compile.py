@@ -81,8 +81,9 @@ class PartCompiler:
             for label in placed:
                 require_usable(compiled[label], folder)
             estimates = {
-                label: estimate_latency(worker, quantized) if self._with_estimate else (None, [])
+                label: estimate_latency(worker, quantized, compiled[label])
                 for label, quantized in placed.items()
+                if self._with_estimate
             }
         files = index_folder(folder)
         return {
@@ -90,7 +91,7 @@ class PartCompiler:
                 replace(parts[name], quantized=placed[label]),
                 compiled[label],
                 files,
-                *estimates[label],
+                *estimates.get(label, (None, [])),
             )
             for name, label in labels.items()
         }
@@ -128,10 +129,12 @@ class PartCompiler:
         )
 
 
-def estimate_latency(worker: RowWorker, quantized: Quantized) -> tuple[Latency | None, list[str]]:
+def estimate_latency(
+    worker: RowWorker, quantized: Quantized, compiled: Compiled | None
+) -> tuple[Latency | None, list[str]]:
     """Return the compiler's estimate and any warnings. A bundle is still good without one."""
     try:
-        estimate = worker.stages.estimate(quantized=quantized)
+        estimate = (compiled and compiled.estimate) or worker.stages.estimate(quantized=quantized)
     except BackendError as error:
         if not worker.process.is_idle:  # A crash or a timeout may not recur, so it is not cached.
             raise

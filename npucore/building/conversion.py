@@ -12,7 +12,6 @@ from npucore.contracts.artifacts import Model, Quantized, Review, Rewritten, Ver
 from npucore.contracts.errors import BackendError, listed
 from npucore.contracts.faults import GraphFacts
 from npucore.contracts.records import updated
-from npucore.contracts.stages import Sketcher
 from npucore.contracts.tensors import TensorSpec
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.graph import partition
@@ -21,7 +20,6 @@ from npucore.graph.rewriter import Rewriter
 from npucore.graph.state import tie_state
 from npucore.graph.storing import store_model
 from npucore.quant.adapting.indices import rounded_indices
-from npucore.quant.engine import Engine
 from npucore.runtime.workers.client import RowWorker
 
 _MOST_ROUNDS = 16
@@ -45,7 +43,9 @@ def convert(original: Model, row: ResolvedRow, pipeline: Pipeline, worker: RowWo
     converted = checker.check(updated(whole, imported=original.imported))
     if converted.blocking:
         converted = _rewritten(converted, checker)
-    if converted.blocking and row.allow_cpu_fallback:
+    if row.allow_cpu_fallback and all(verdict.has_cpu_kernel for verdict in converted.blocking):
+        return updated(converted, blocking=())
+    if row.allow_cpu_fallback:
         checker = replace(checker, row=with_inherited_overrides(row, converted.expanded))
         split = checker.split(converted.whole, converted.blocking, may_fall_back=True)
         return updated(split, rewrites=converted.rewrites, expanded=converted.expanded)
@@ -165,10 +165,9 @@ class _SupportChecker:
     def _review(
         self, model: Model, pipeline: Pipeline, network_inputs: Sequence[TensorSpec]
     ) -> Review:
-        row, quantizer = self.row, self.row.quantizer()
-        sketcher = quantizer if isinstance(quantizer, Sketcher) else Engine(row.recipe, row.rules)
+        row = self.row
         with tempfile.TemporaryDirectory(dir=self.worker.process.folder) as scratch:
-            sketch = sketcher.sketch(model, Path(scratch))
+            sketch = row.sketcher().sketch(model, Path(scratch))
             fused = fuse_into(sketch, pipeline, network_inputs, row, Path(scratch))
             return _with_rounded_indices(self.worker.stages.check(quantized=fused), sketch, row)
 

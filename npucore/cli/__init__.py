@@ -7,7 +7,7 @@ import sys
 
 from npucore.cli.bundle import bench, export, generate, run
 from npucore.cli.commands import app
-from npucore.cli.machine import cache, selftest
+from npucore.cli.machine import cache, env, selftest
 from npucore.cli.plugin import plugin_app
 from npucore.cli.streams import guarded_streams
 from npucore.host.slow_imports import defer_sympy
@@ -17,6 +17,7 @@ app.command()(generate)
 app.command()(bench)
 app.command()(export)
 app.command()(cache)
+app.command()(env)
 app.command()(selftest)
 app.add_typer(plugin_app, name="plugin")
 

@@ -21,7 +21,9 @@ _Target = Annotated[str | None, typer.Option(help="The chip that the bundle must
 _Options = Annotated[
     list[str] | None, typer.Option(metavar="KEY=VALUE", help="Change an option of the backend.")
 ]
-_ExecuteOn = Annotated[str | None, typer.Option(help="device, host, vendor_simulator or emulator.")]
+_ExecuteOn = Annotated[
+    str | None, typer.Option(help="Such as device, vendor_simulator or emulator.")
+]
 _Timeout = Annotated[
     float | None, typer.Option(min=0.001, max=1e6, help="Seconds allowed for each step.")
 ]

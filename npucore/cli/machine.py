@@ -20,6 +20,8 @@ _ACTION = typer.Argument(case_sensitive=False, help="prune trims to the limit; c
 _LIMIT = typer.Option(metavar="SIZE", help="What prune keeps at most, such as 5GB.")
 _RESULT = typer.Option(metavar="FILE", help="Where the result goes.")
 _BACKEND = typer.Option(metavar="NAME", help="Check only this backend.")
+_ENVIRONMENT = typer.Option(metavar="FOLDER", help="Where it goes, if not where npucore looks.")
+_BASE = typer.Option(metavar="FILE", help="The Python to make it from, if not this one.")
 
 
 @reporting
@@ -28,6 +30,18 @@ def cache(
 ) -> Done:
     """Show the cache's size, or trim it. What a running process uses stays."""
     return Done(npucore.cache(action.value, limit=limit))
+
+
+@reporting
+def env(
+    backend: Annotated[str, typer.Argument(help="The backend, such as rknn.")],
+    out: Annotated[Path | None, _ENVIRONMENT] = None,
+    python: Annotated[Path | None, _BASE] = None,
+) -> Done:
+    """Install a vendor's toolkit, under the vendor's licence, into an environment of its own."""
+    made = npucore.env(backend, out, python=python, progress=True)
+    use = "use it from now on" if made.is_default else f"use it with python: {made.python}"
+    return Done(made, f"The environment is ready. Rows of {made.backend} {use}")
 
 
 @reporting

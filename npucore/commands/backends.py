@@ -2,12 +2,15 @@
 
 from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.plugins import Plugins
-from npucore.contracts.backend import Row
+from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.errors import InputError
 from npucore.contracts.recipe import Recipe
 from npucore.contracts.records import updated
 from npucore.discovery.registry import BACKENDS, EXTENSIONS, compose, installed, load_extension
+from npucore.host.environments import interpreter_for
+from npucore.host.scratch import scratch_folder
 from npucore.results.plugins import BackendList, BackendStatus
+from npucore.runtime.workers.client import Workers
 
 
 def backends() -> BackendList:
@@ -34,7 +37,8 @@ def _backend_status(name: str) -> BackendStatus:
     status = BackendStatus(name=name, usable=False)
     try:
         with at_stage("setup"):
-            backend = Plugins(name).backend
+            plugins = Plugins(name)
+            backend = plugins.backend
             options = backend.options()
             status = updated(
                 status,
@@ -43,7 +47,16 @@ def _backend_status(name: str) -> BackendStatus:
                 default_target=backend.default_target,
             )
             # This row is never built, and need not be valid: it only asks about the tools.
-            row = Row(backend=name, target=backend.default_target, options=options, recipe=Recipe())
-            return updated(status, usable=True, versions=backend.toolchain(row))
+            row = ResolvedRow(
+                name=name,
+                plugins=plugins,
+                backend=name,
+                target=backend.default_target,
+                options=options,
+                recipe=Recipe(),
+                python=interpreter_for(name),
+            )
+            with scratch_folder() as scratch:
+                return updated(status, usable=True, versions=Workers(scratch).toolchain(row))
     except (RowError, InputError) as error:
         return updated(status, problem=str(error))

@@ -57,7 +57,9 @@ def bench(
         log = scratch / "bench.log"
         with (
             with_log(path, log),
-            Worker(server_name(BenchServer), log=log, timeout=row.timeout) as worker,
+            Worker(
+                server_name(BenchServer), log=log, timeout=row.timeout, python=row.python
+            ) as worker,
         ):
             server = proxy_for(BenchServer, worker.call)
             with bars.step("Loading"):

@@ -1,13 +1,16 @@
 """Implement `npucore estimate`."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from npucore.analysis.tuning.auto import at_first_accepted_precision
 from npucore.building.assemble import whole_workload
 from npucore.building.builder import Builder
 from npucore.building.converted import Converted
+from npucore.building.pricing import quote
 from npucore.config.loading import ConfigSource
 from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.plugins import Plugins
@@ -35,11 +38,15 @@ _NOTE = (
     "These are predictions from published timings of other models, not measurements. "
     "`npucore check` tells whether a chip takes the model."
 )
+_DRAFT = (
+    "These are its compiler's figures for a draft without calibration, and not measurements. "
+    "The quantizer may add a few nodes, or give some more bits."
+)
 _AUTO_NOTE = "precision: auto is priced at the precision that it tries first. It may need more."
 
 
 def estimate(source: ConfigSource, *, all_chips: bool = False, progress: bool = False) -> Estimates:
-    """Return each row's predicted latency. This needs no data and no device.
+    """Return each row's predicted latency, or its compiler's figures. This needs no data or device.
 
     Given a model in place of a config, or `all_chips`, it covers every chip and precision that can
     be predicted.
@@ -47,13 +54,15 @@ def estimate(source: ConfigSource, *, all_chips: bool = False, progress: bool = 
     if not isinstance(source, Mapping) and Path(source).suffix.lower() not in _CONFIG_SUFFIXES:
         source, all_chips = {"model": source, "backends": "ort"}, True
     with open_projects(source, progress=progress, only_shapes=True) as projects:
-        results, notes = [], [_NOTE]
+        results, notes = [], []
         for project in projects:
             rows = _every_row(project.loaded.name) if all_chips else project.rows
             estimator = _Estimator(project)
             results += [outcome_of(project, row, EstimatedRow, estimator.row, None) for row in rows]
             if not all_chips and any(row.is_auto for row in project.valid_rows):
-                notes = [_NOTE, _AUTO_NOTE]
+                notes = [_AUTO_NOTE]
+        if any(row.latency and row.latency.source == "predicted" for row in results):
+            notes.insert(0, _NOTE)
         return Estimates(notes=(*projects.notes, *notes), results=tuple(results))
 
 
@@ -90,12 +99,19 @@ class _Estimator:
         """Return the row's prediction, with that of each variant."""
         project = self._project
         result = EstimatedRow(**row.identity, precision=row.recipe.precision)
-        if project.forecaster(row).predictor is None or row.precompiled is not None:
+        is_drafted = row.plugins.backend.compiles_drafts
+        if not (is_drafted or row.predictor) or row.precompiled is not None:
             reason = (
                 "Nothing predicts this row. `compare` times it, or gives its compiler's estimate."
             )
             return updated(result, warnings=(reason,))
-        each = {name: self._predicted(row, one, result) for name, one in self._forms(row).items()}
+        if row.predictor:
+            each = {n: self._predicted(row, one, result) for n, one in self._forms(row).items()}
+        else:
+            row = at_first_accepted_precision(project, row)
+            conversion = Builder(project, row).convert()
+            row = conversion.inheriting_overrides(row)
+            each = {name: self._drafted(row, one) for name, one in conversion.variants.items()}
         variants = {
             name: VariantResult(
                 inputs=project.preparer.variants.varying_inputs(name), latency=each[name].latency
@@ -104,6 +120,29 @@ class _Estimator:
         }
         *_, largest = each.values()
         return updated(largest, variants=variants if largest.latency else {})
+
+    def _drafted(self, row: ResolvedRow, converted: Converted) -> EstimatedRow:
+        """Return what the row's compiler says of the model, with placeholder ranges."""
+        project = self._project
+        with (
+            project.progress.step(f"{row.name}: compiling a draft"),
+            at_stage("compile"),
+            project.workers.take(row) as worker,
+        ):
+            sketches = [
+                row.sketcher().sketch(part.model, Path(tempfile.mkdtemp(dir=project.scratch)))
+                for part in converted.parts
+                if not part.on_cpu
+            ]
+            quoted = quote(worker, row, sketches, is_split=len(converted.parts) > 1)
+        return EstimatedRow(
+            **row.identity,
+            precision=row.recipe.precision,
+            latency=quoted.estimate,
+            costs=quoted.costs,
+            layer_costs=quoted.layer_costs,
+            warnings=(*(quoted.estimate.warnings if quoted.estimate else ()), _DRAFT),
+        )
 
     def _forms(self, row: ResolvedRow) -> Mapping[str, Converted]:
         """Return each variant before any rewrite, unless only the converter knows its parts."""

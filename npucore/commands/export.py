@@ -10,10 +10,12 @@ from typing import Any
 
 from npucore.contracts.assessment import Fitness
 from npucore.contracts.errors import InputError, UnfitError
+from npucore.contracts.operators import Size
 from npucore.contracts.records import updated
 from npucore.contracts.tensors import TensorSpec
+from npucore.exporting.bare_metal import write_bare_folder
 from npucore.exporting.description import RUNTIME_JSON
-from npucore.exporting.model_folder import ModelFolder, write_model_folder
+from npucore.exporting.model_folder import write_model_folder
 from npucore.exporting.placing import place_export
 from npucore.host.files import require_writable
 from npucore.host.scratch import scratch_folder
@@ -48,8 +50,9 @@ def export(
 
     An index gives a build for each of its chips, or only the one for `target`. With `frame_size`,
     a height and a width, the first input is a frame of that size. `cpu_fallback` adds a copy of the
-    model for the CPU. `options` override the bundle's own. No file of the user's is replaced.
-    Raise UnfitError for a bundle that is not fit to ship, unless `force` is given.
+    model for the CPU. A bare-metal target gets no runtime. `options` override the bundle's own.
+    No file of the user's is replaced. Raise UnfitError for a bundle that is not fit to ship, unless
+    `force` is given.
     """
     destination = Path(out)
     if destination.exists() and not destination.is_dir():
@@ -62,38 +65,102 @@ def export(
             f"{bundle}: not fit to ship. {fitness.reason} {fitness.next_step} "
             "To export it anyway, add --force."
         )
+    backend = deployments[0].row.plugins.backend
+    if backend.is_bare_metal and (frame_size or cpu_fallback):
+        raise InputError(f"{bundle}: gets no runtime. Leave out --frame-size and --cpu-fallback.")
     with scratch_folder() as scratch:
-        folder = scratch / "export"
-        shutil.copytree(_native_sources(), folder, copy_function=shutil.copyfile)
-        model = write_model_folder(
-            deployments,
-            folder / "model",
-            Workers(scratch),
-            frame_size=None if frame_size is None else (frame_size[0], frame_size[1]),
-            cpu_fallback=cpu_fallback,
-        )
-        (folder / "README.md").write_text(_readme(model, fitness), encoding="utf-8")
-        size = sum(file.stat().st_size for file in (folder / "model").rglob("*") if file.is_file())
+        folder, workers = scratch / "export", Workers(scratch)
+        if backend.is_bare_metal:
+            result = _for_bare_metal(deployments, folder, workers, fitness)
+        else:
+            size = None if frame_size is None else (frame_size[0], frame_size[1])
+            result = _with_runtime(deployments, folder, workers, fitness, size, cpu_fallback)
         earlier = _read_description(destination)
         place_export(folder, destination)
         notes = []
         if earlier not in {None, _read_description(destination)}:
-            patterns = deployments[0].row.plugins.backend.derived_files
-            notes = _set_aside_derived(destination / "model", files_in(folder / "model"), patterns)
+            ours = files_in(folder / "model")
+            notes = _set_aside_derived(destination / "model", ours, backend.derived_files)
+    return updated(result, folder=destination, warnings=(*result.warnings, *notes))
+
+
+def _with_runtime(
+    deployments: Sequence[Deployment],
+    folder: Path,
+    workers: Workers,
+    fitness: Fitness,
+    frame_size: Size | None,
+    cpu_fallback: bool,
+) -> ExportResult:
+    shutil.copytree(_native_sources(), folder, copy_function=shutil.copyfile)
+    model = write_model_folder(
+        deployments, folder / "model", workers, frame_size=frame_size, cpu_fallback=cpu_fallback
+    )
     description = model.description
-    first = description.builds[0]
-    return ExportResult(
-        folder=destination,
-        backend=description.backend,
-        targets=tuple(build.target for build in description.builds if build.target),
-        inputs=tuple(TensorSpec(**dict(tensor)) for tensor in first.stages[0].inputs),
-        outputs=tuple(TensorSpec(**dict(tensor)) for tensor in first.stages[-1].outputs),
+    build = description.builds[0]
+    inputs, outputs = build.stages[0].inputs, build.stages[-1].outputs
+    providers = [part.provider for stage in build.stages for part in stage.parts if part.provider]
+    result = _result(
+        deployments,
+        folder,
+        inputs,
+        outputs,
         steps=model.steps,
         steps_left=description.steps_left,
-        vendor_runtime=first.vendor_runtime,
-        model_bytes=size,
-        warnings=(*model.warnings, *notes),
+        vendor_runtime=build.vendor_runtime,
+        warnings=model.warnings,
         fitness=fitness,
+    )
+    _write_readme(
+        "export_readme.md.j2",
+        result,
+        description=description,
+        build=build,
+        inputs=inputs,
+        outputs=outputs,
+        plugin=next((provider for provider in providers if provider.library), None),
+        usage=model.usage,
+    )
+    return result
+
+
+def _for_bare_metal(
+    deployments: Sequence[Deployment], folder: Path, workers: Workers, fitness: Fitness
+) -> ExportResult:
+    model = write_bare_folder(deployments, folder / "model", workers)
+    parts = [piece.exported for piece in model.pieces]
+    result = _result(
+        deployments,
+        folder,
+        parts[0].inputs,
+        parts[-1].outputs,
+        steps=(),
+        steps_left=model.steps_left,
+        vendor_runtime=parts[0].runs_with,
+        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        fitness=fitness,
+    )
+    state = deployments[0].bundle.manifest.state
+    _write_readme("bare_metal_readme.md.j2", result, pieces=model.pieces, state=state)
+    return result
+
+
+def _result(
+    deployments: Sequence[Deployment],
+    folder: Path,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    **facts: Any,
+) -> ExportResult:
+    files = (file for file in (folder / "model").rglob("*") if file.is_file())
+    return ExportResult(
+        folder=folder,
+        backend=deployments[0].row.backend,
+        targets=tuple(one.row.target for one in deployments if one.row.target),
+        inputs=tuple(TensorSpec(**dict(tensor)) for tensor in inputs),
+        outputs=tuple(TensorSpec(**dict(tensor)) for tensor in outputs),
+        model_bytes=sum(file.stat().st_size for file in files),
+        **facts,
     )
 
 
@@ -129,19 +196,9 @@ def _native_sources() -> Path:
     return packaged if packaged.is_dir() else _PACKAGE.parent / "native"
 
 
-def _readme(model: ModelFolder, fitness: Fitness) -> str:
-    description = model.description
-    build = description.builds[0]
-    providers = [part.provider for stage in build.stages for part in stage.parts if part.provider]
-    doubts = [] if fitness.verdict == "fit" else [verdict(fitness)]
-    return template(_TEMPLATES, "export_readme.md.j2").render(
-        description=description,
-        build=build,
-        inputs=build.stages[0].inputs,
-        outputs=build.stages[-1].outputs,
-        plugin=next((provider for provider in providers if provider.library), None),
-        steps=model.steps,
-        warnings=(*doubts, *model.warnings),
-        quoted=json.dumps,
-        for_shell=shlex.quote,
-    )
+def _write_readme(name: str, result: ExportResult, **values: object) -> None:
+    doubts = [verdict(result.fitness)] if result.fitness and result.fitness.verdict != "fit" else []
+    helpers = {"quoted": json.dumps, "for_shell": shlex.quote, "root": result.folder}
+    values = dict(result) | helpers | {"warnings": (*doubts, *result.warnings)} | values
+    text = template(_TEMPLATES, name).render(values)
+    (result.folder / "README.md").write_text(text, encoding="utf-8")

@@ -73,7 +73,9 @@ def generate(
         log = scratch / "generate.log"
         with (
             with_log(path, log),
-            Worker(server_name(GenerateServer), log=log, timeout=row.timeout) as worker,
+            Worker(
+                server_name(GenerateServer), log=log, timeout=row.timeout, python=row.python
+            ) as worker,
         ):
             server = proxy_for(GenerateServer, worker.call)
             with Progress(progress) as bars, bars.step("Loading"):

@@ -2,11 +2,19 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, TypeAdapter, WrapValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    WrapValidator,
+    model_validator,
+)
 
 from npucore.contracts.settings import Settings, match_name
 from npucore.metrics import AGREEMENT_METRICS, FIGURES, TASK_METRICS
 
+LATENCY_GATE, MEMORY_GATE, SIZE_GATE = COST_GATES = "max_latency_ms", "max_memory_kb", "max_size_mb"
 _BY_METRIC = ("max_drop", "min_function", "max_function")
 
 
@@ -31,6 +39,7 @@ def _no_percentage(limit: float) -> float:
 
 _Points = Annotated[float, BeforeValidator(_without_percent_sign)]
 _Percent = Annotated[_Points, AfterValidator(_no_fraction)]
+_Amount = Annotated[float, Field(gt=0, le=1e12)]
 _Cosine = Annotated[float, AfterValidator(_no_percentage)]
 _TaskMetric = Annotated[
     str, BeforeValidator(lambda n: match_name("task metric", n, [*TASK_METRICS, *FIGURES]))
@@ -73,10 +82,12 @@ class Gates(Settings):
     max_function: dict[str, float] = {}
     max_drop: dict[_TaskMetric, _Points] = {}
     max_latency_ms: float | None = None
+    max_memory_kb: _Amount | None = None
+    max_size_mb: _Amount | None = None
 
     @property
     def limits_accuracy(self) -> bool:
-        """Return True if there is any gate but the one on latency."""
+        """Return True if there is any gate but those on latency, memory and size."""
         return bool(self._on_accuracy)
 
     @property
@@ -108,7 +119,7 @@ class Gates(Settings):
 
     @property
     def _on_accuracy(self) -> set[str]:
-        return set(self.model_dump(exclude_defaults=True, exclude={"max_latency_ms"}))
+        return set(self.model_dump(exclude_defaults=True, exclude={*COST_GATES}))
 
     @model_validator(mode="before")
     @classmethod

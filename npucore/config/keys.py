@@ -91,6 +91,7 @@ class DeploymentConfig(Settings):
     quantization: Quantization = Quantization()
     options: dict[str, Any] = {}
     execute_on: ExecutedOn | None = None
+    python: ConfigPath | None = None
     timeout: float = Field(DEFAULT_TIMEOUT_S, gt=0, le=1e6)
 
 

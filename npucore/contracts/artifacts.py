@@ -6,16 +6,22 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
+from npucore.contracts.errors import BackendError
 from npucore.contracts.operators import Fusion
 from npucore.contracts.plan import Imported, Plan
 from npucore.contracts.records import Record
 from npucore.contracts.tensors import TensorSpec
 
-ExecutedOn: TypeAlias = Literal["device", "host", "vendor_simulator", "emulator"]
+ExecutedOn: TypeAlias = Literal[
+    "device", "host", "vendor_simulator", "reference_kernels", "emulator"
+]
 """The kind of machine that runs a model: the target hardware (`device`), this machine as the
-backend intends (`host`), the vendor's x86 library (`vendor_simulator`), or npucore's model of the
-target's arithmetic (`emulator`).
+backend intends (`host`), the vendor's x86 library (`vendor_simulator`), the kernels that define the
+target's results, on its compiler's input (`reference_kernels`), or npucore's model of the target's
+arithmetic (`emulator`).
 """
+SIMULATORS: tuple[ExecutedOn, ...] = ("vendor_simulator", "reference_kernels")
+"""The machines that are someone else's model of the target: slow, and on one core."""
 Processor: TypeAlias = Literal["npu", "dsp", "gpu", "cpu"]
 """The unit that runs a model, or that a simulator or an emulator models."""
 
@@ -169,6 +175,8 @@ class Verdict(Record):
     """The cause of a refusal, or of not knowing."""
     remedy: str = ""
     """The change that would make the node supported."""
+    has_cpu_kernel: bool = False
+    """True if the compiler can leave the node to a CPU itself, so that no split is needed."""
 
     @classmethod
     def refusal(cls, node: str, op_type: str, *, source: str, reason: str, remedy: str) -> Self:
@@ -184,20 +192,33 @@ class Review(Record):
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, quantized: Quantized, source: str, refused: Mapping[str, str]) -> Self:
+    def of(
+        cls,
+        quantized: Quantized,
+        source: str,
+        refused: Mapping[str, str],
+        with_cpu_kernel: Iterable[str] = (),
+    ) -> Self:
         """Return a review in which every node is supported, except those in `refused`.
 
         `refused` maps a runtime's names for nodes of `quantized.model` to reasons. An activation
         that is fused into a refused layer is refused with it. `source` becomes each
-        `Verdict.source`.
+        `Verdict.source`. Those of the names `with_cpu_kernel` get `Verdict.has_cpu_kernel`.
         """
         reasons = {quantized.user_nodes([name])[0]: reason for name, reason in refused.items()}
         for activation, layer in quantized.plan.fused.items():
             if layer in reasons:
                 reasons[activation] = reasons[layer]
-        nodes = quantized.source.nodes
+        nodes, on_cpu = quantized.source.nodes, quantized.user_nodes(with_cpu_kernel)
         verdicts = [
-            Verdict(node=node, op_type=nodes[node], status="unsupported", source=source, reason=why)
+            Verdict(
+                node=node,
+                op_type=nodes[node],
+                status="unsupported",
+                source=source,
+                reason=why,
+                has_cpu_kernel=quantized.plan.fused.get(node, node) in on_cpu,
+            )
             for node, why in reasons.items()
             if node in nodes
         ]
@@ -251,6 +272,20 @@ class Placement(Record):
         """Return the placement of `model` when all its nodes run on `processor`."""
         on_cpu = len(model.nodes) if processor == "cpu" else 0
         return cls(accelerator_nodes=len(model.nodes) - on_cpu, cpu_nodes=on_cpu)
+
+    @classmethod
+    def leaving(cls, on_cpu: Mapping[str, str], model: Model, *, is_allowed: bool) -> Self:
+        """Return the placement of `model` when a compiler leaves some nodes to a CPU.
+
+        `on_cpu` has the reason for each. Raise BackendError unless the row allows that fallback.
+        """
+        for node, reason in () if is_allowed else on_cpu.items():
+            raise BackendError(
+                f'with its real ranges and bits, "{node}" does not run on the accelerator. '
+                f"{reason.rstrip('.')}. Override its precision, or set allow_cpu_fallback."
+            )
+        taken = len(model.nodes.keys() - on_cpu.keys())
+        return cls(accelerator_nodes=taken, cpu_nodes=len(on_cpu), fallback=tuple(on_cpu))
 
 
 class Latency(Record):
@@ -324,7 +359,15 @@ class Compiled(Record):
     """JSON for the backend's own runtime, such as the vendor's names for inputs and outputs."""
 
     costs: dict[str, int] = {}
-    """The compiler's own figures for the real target, each with its unit in its name."""
+    """The compiler's own figures for the real target. Each name ends in its unit, such as `bytes`.
+
+    One that starts with `peak_` is the most in use at one time, and is not summed over parts.
+    Together, the peaks in bytes are the working memory that `max_memory_kb` limits.
+    """
+    layer_costs: dict[str, dict[str, int]] = {}
+    """The same for each node, with the figure that ranks them first."""
+    estimate: Latency | None = None
+    """The latency that the compiler found on the way, which spares it `CostEstimator`."""
 
     warnings: tuple[str, ...] = ()
     """Sentences to show on the row."""

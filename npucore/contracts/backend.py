@@ -35,6 +35,10 @@ class Row(Generic[OptionsT]):
 
     A runtime that cannot provide it must raise `UnavailableError`, and never fall back.
     """
+    allow_cpu_fallback: bool = False
+    """Whether the compiler may leave nodes to a CPU. It lists them in `Placement.fallback`."""
+    max_memory_bytes: int | None = None
+    """The config's gate on working memory, for a compiler that can trade speed for it."""
 
 
 class Backend(Generic[OptionsT]):
@@ -60,6 +64,14 @@ class Backend(Generic[OptionsT]):
     """Patterns for what users make from a bundle inside its folder, such as `*.compiled`.
 
     When the bundle is replaced by another, such files are moved out of the folder.
+    """
+    compiles_drafts: ClassVar[bool] = False
+    """Whether `estimate` and `auto` may compile with placeholder ranges, to learn the costs."""
+    is_bare_metal: ClassVar[bool] = False
+    """True if the target cannot run npucore's runtime, so that an export has only its own files."""
+    environment: ClassVar[Sequence[Sequence[str]]] = ()
+    """The arguments of each `pip install` by which `npucore env` gets a toolkit that cannot share
+    npucore's environment.
     """
 
     def targets(self, options: OptionsT) -> Mapping[str, str]:
@@ -118,6 +130,6 @@ class Backend(Generic[OptionsT]):
         """Return the version of each tool that affects the bundle, by the tool's name.
 
         The versions are part of the bundle's cache key. Raise `UnavailableError` if a tool is
-        missing, and say how to get it.
+        missing, and say how to get it. If the row has a `python` of its own, this runs there.
         """
         return {}

@@ -2,9 +2,11 @@
 
 from typing import Literal
 
+import numpy as np
+
 from npucore.contracts.plan import Encoding
 from npucore.contracts.records import Published, Record
-from npucore.contracts.tensors import TensorSpec
+from npucore.contracts.tensors import Array, TensorSpec
 
 
 class ShippedTensor(TensorSpec, Published):
@@ -34,6 +36,19 @@ class Port(ShippedTensor):
         return cls(
             name=spec.name, name_in_file=spec.name, dtype=dtype, shape=spec.shape, encoding=encoding
         )
+
+    def to_file(self, array: Array) -> Array:
+        """Return one of the bundle's inputs in the file's layout and type."""
+        array = self.encoding.quantize(array) if self.encoding else array
+        moved = np.moveaxis(array, 1, -1) if self.is_transposed else array
+        return np.asarray(moved, self.dtype, order="C")
+
+    def from_file(self, array: Array) -> Array:
+        """Return a copy of one of the file's outputs, as the bundle gives it."""
+        if self.encoding is not None:
+            (scale,), (zero_point,) = self.encoding.scale, self.encoding.zero_point
+            array = (array.astype(np.float32) - np.float32(zero_point)) * np.float32(scale)
+        return np.array(np.moveaxis(array, -1, 1) if self.is_transposed else array, order="C")
 
 
 class Provider(Published):
@@ -85,4 +100,6 @@ class Exported(Record):
     """True if the application gets the ports' integers, and not the bundle's floats."""
     chips: dict[str, tuple[int, ...]] = {}
     """Every target of the backend, with the numbers that Linux shows as its `soc_id`."""
+    usage: str = ""
+    """Markdown for the export's README, on how the vendor's runtime runs the file."""
     warnings: tuple[str, ...] = ()

@@ -26,7 +26,7 @@ from npucore.evaluation.scoring import Scores, score, without_void_drops
 from npucore.evaluation.timing import with_latency
 from npucore.evaluation.verdict.findings import Evidence, Finding
 from npucore.evaluation.verdict.fitness import fitness_of, judge
-from npucore.evaluation.verdict.gates import accuracy_gates, latency_gate
+from npucore.evaluation.verdict.gates import accuracy_gates, cost_gates
 from npucore.host.stopwatch import Stopwatch
 from npucore.metrics import DECODE_KL_DIVERGENCE
 from npucore.project.project import Project
@@ -101,7 +101,7 @@ class Evaluator:
         gates = self.reference.gates
         faults = faults_of_row(self.data_faults, is_quantized=manifest.quantizer is not None)
         texts = tuple(fault.text for fault in faults)
-        results = [*accuracy_gates(gates, evidence.scores), *latency_gate(gates, row.latency)]
+        results = [*accuracy_gates(gates, evidence.scores), *cost_gates(gates, row, row.latency)]
         row = updated(row, gates=results, data_faults=texts, warnings=(*row.warnings, *texts))
         findings = judge(evidence, gates)
         if not self.reference.is_held_out:

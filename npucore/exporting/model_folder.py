@@ -41,6 +41,7 @@ class ModelFolder:
     steps: tuple[str, ...]
     """The steps that went along."""
     warnings: tuple[str, ...]
+    usage: str
 
 
 def write_model_folder(
@@ -77,7 +78,7 @@ def write_model_folder(
     )
     description.write(root / RUNTIME_JSON)
     warnings = dict.fromkeys(warning for network in networks for warning in network.warnings)
-    return ModelFolder(description, largest.going, tuple(warnings))
+    return ModelFolder(description, largest.going, tuple(warnings), networks[0].usage)
 
 
 class _Steps:

@@ -27,6 +27,7 @@ class ExportedNetwork:
     """The stage of each variant, as `variants_of` names them."""
     chips: Mapping[str, tuple[int, ...]]
     warnings: tuple[str, ...]
+    usage: str
 
 
 def folder_of(variant: str, subfolder: Path) -> Path:
@@ -74,7 +75,8 @@ def export_network(
             writer.add_file(piece.file, piece.processor, exported, config)
         stages[name] = writer.finish(outputs)
     chips = {name: ids for exported in parts for name, ids in exported.chips.items()}
-    return ExportedNetwork(stages, chips, tuple(warnings))
+    usage = next((exported.usage for exported in reversed(parts) if exported.usage), "")
+    return ExportedNetwork(stages, chips, tuple(warnings), usage)
 
 
 def _interface(

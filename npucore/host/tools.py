@@ -1,10 +1,13 @@
-"""Run a vendor's command-line tools. Workers use it."""
+"""Find a vendor's Python packages, and run its command-line tools."""
 
 import re
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 
 from npucore.contracts.errors import BackendError, UnavailableError
@@ -83,3 +86,14 @@ class Tool:
             )
         except OSError as error:
             raise UnavailableError(f"{command[0]} cannot be run: {error.strerror}.") from error
+
+
+def package_version(module: str, distribution: str, remedy: str) -> dict[str, str]:
+    """Return a Python package's version by its name, for `Backend.toolchain`, without importing it.
+
+    If it is missing, raise UnavailableError with `remedy`, which says how to install it.
+    """
+    with suppress(PackageNotFoundError):
+        if find_spec(module) is not None:
+            return {distribution: version(distribution)}
+    raise UnavailableError(f"{distribution} is not installed. {remedy}")

@@ -14,6 +14,7 @@ from typing import IO, Any, Self
 from pydantic_core import to_json
 
 from npucore.contracts.errors import BackendError, CrashError, UnavailableError
+from npucore.host import borrowing
 from npucore.host.process_group import ProcessGroup, exit_reason
 from npucore.host.waiting import next_in
 from npucore.host.worker_log import LOG_VARIABLE, WorkerLog
@@ -30,9 +31,17 @@ class Worker:
 
     Arguments and results are JSON. Leaving the context ends the worker and all that it started.
     What it prints is added to `log` after each call, so several workers can share that file.
+    On another environment's `python`, it imports from ours whatever that one lacks.
     """
 
-    def __init__(self, server: str, *, log: Path, timeout: float) -> None:
+    def __init__(
+        self, server: str, *, log: Path, timeout: float, python: Path | None = None
+    ) -> None:
+        if python is not None and not (python.is_file() and os.access(python, os.X_OK)):
+            raise UnavailableError(
+                f"{python} is no Python that can be run. Correct the row's python, or make "
+                "the environment with `npucore env`."
+            )
         self.is_idle = True
         """True if it can take a call. It stays false after a hang, a crash or `finish`."""
         self._timeout = timeout
@@ -49,9 +58,13 @@ class Worker:
             "PYTHONIOENCODING": "utf-8",
             LOG_VARIABLE: str(self._log.path),
         }
+        command = [*WORKER_COMMAND]
+        if python is not None:
+            command = [str(python), "-u", borrowing.__file__, REPLY_MARK.decode(), import_path]
+            settings["PYTHONPATH"] = ""  # Its own packages come first.
         with self._log.path.open("ab") as output:
             self._group = ProcessGroup(
-                [*WORKER_COMMAND, server],
+                [*command, server],
                 home,
                 stdout=subprocess.PIPE,
                 stderr=output,

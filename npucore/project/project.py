@@ -67,7 +67,7 @@ class Project:
         *,
         only_shapes: bool = False,
     ) -> None:
-        """With `only_shapes`, the models have no weights, unless a converter must split one."""
+        """With `only_shapes`, the models have no weights, unless a vendor's tool needs them."""
         self.loaded = loaded = with_language_keys(loaded)
         self.config = loaded.config
         self.scratch = scratch
@@ -86,7 +86,9 @@ class Project:
             operators = self.extensions.operators()
             self.pipeline = Pipeline.parse(dict(self.config), operators, loaded.base)
         self.cache = Cache()
-        self._has_weights = not only_shapes or any(row.may_split for row in self.valid_rows)
+        self._has_weights = not only_shapes or any(
+            row.may_split or row.plugins.backend.compiles_drafts for row in self.valid_rows
+        )
 
         require_unicode(self.config.model)
         self.source = source = self._as_onnx()

@@ -14,6 +14,7 @@ from npucore.metrics import (
     METRIC_TITLES,
     TASK_METRICS,
 )
+from npucore.report import costs
 from npucore.report.facts import (
     NOTHING,
     SPEED_SOURCES,
@@ -131,8 +132,7 @@ def comparison_lines(rows: Sequence[ComparedRow]) -> list[tuple[str, list[str]]]
     add("Artifact", lambda row: size(row.artifact_bytes) if row.artifact_bytes else None)
     add("Nodes acc./CPU", placement)
     add("  crossing", _crossing)
-    add("DDR read, write", lambda row: _costs(row, "ddr_read_bytes", "ddr_write_bytes"))
-    add("  spill, fill", lambda row: _costs(row, "spill_bytes", "fill_bytes"))
+    lines += costs.lines([row.costs for row in rows])
     add("Host steps ms", _host_time)
     add("Fused steps", lambda row: ", ".join(step.step for step in row.pipeline if step.is_fused))
     add("Gates", _gates)
@@ -208,10 +208,6 @@ def _crossing(row: ComparedRow) -> str | None:
     if row.placement is None or row.placement.parts == 1:
         return None
     return f"{size(row.placement.crossing_bytes)}, {row.placement.parts} parts"
-
-
-def _costs(row: ComparedRow, *names: str) -> str:
-    return ", ".join(size(row.costs[name]) for name in names if name in row.costs)
 
 
 def _gates(row: ComparedRow) -> str | None:

@@ -11,12 +11,15 @@ Table = tuple[list[str], list[list[str]]]
 def is_grid(rows: Sequence[EstimatedRow]) -> bool:
     """Return True if the rows read better as chips by precisions than as a list."""
     cells = {(row.target, row.precision) for row in rows if row.target}
-    return len(cells) == len(rows) > len({row.target for row in rows}) > 1
+    is_predicted = not any(row.costs for row in rows)
+    return is_predicted and len(cells) == len(rows) > len({row.target for row in rows}) > 1
 
 
 def _cell(row: EstimatedRow | None) -> str:
     if row is None or row.latency is None:
         return facts.NOTHING
+    if row.latency.source != "predicted":
+        return f"{facts.milliseconds(row.latency.p50_ms)} (the compiler's estimate)"
     mark = " *" if row.warnings else ""
     return f"{facts.milliseconds(row.latency.p50_ms)} ({facts.interval(row.latency)}){mark}"
 

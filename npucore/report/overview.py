@@ -80,7 +80,11 @@ def _figures(
     where: str, samples: int, values: Mapping[str, float], metrics: Sequence[str]
 ) -> list[str]:
     figures = [facts.metric_figure(n, values[n]) if n in values else "" for n in metrics]
-    return [where.removeprefix("vendor "), str(samples or ""), *figures]
+    return [
+        where.removeprefix("vendor ").replace("reference", "ref."),
+        str(samples or ""),
+        *figures,
+    ]
 
 
 def _latency(row: BuiltRow) -> str:

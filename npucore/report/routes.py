@@ -6,7 +6,7 @@ from npucore.report import facts
 from npucore.results.selftest import RouteCheck, SelfTest
 
 HEADINGS = ["Route", "Precision", "Ran on", "Result", "Float dB", "Sim. dB", "Emu. dB", "p50 ms"]
-_PLACES = {"vendor_simulator": "simulator"}
+_PLACES = {"vendor_simulator": "simulator", "reference_kernels": "kernels"}
 
 
 def table_lines(result: SelfTest) -> list[list[str]]:

@@ -17,7 +17,7 @@ from npucore.contracts.inspection import Inspection
 from npucore.contracts.plan import Encoding
 from npucore.contracts.records import Document
 from npucore.contracts.tensors import TensorSpec
-from npucore.report import estimates, facts, findings, overview, routes
+from npucore.report import costs, estimates, facts, findings, overview, routes
 from npucore.report.comparison_table import comparison_lines
 from npucore.report.variants import variant_table
 from npucore.results.cache import CacheStatus
@@ -198,6 +198,7 @@ class Terminal:
             self._say(f"The layers that cost most in {costliest[0]}:")
             self._table(*costliest[1])
         if not estimates.is_grid(rows):
+            self._costs(rows, by_layer=True)
             self._variants(rows)
             self._remarks(result.notes, rows)
             return
@@ -270,6 +271,7 @@ class Terminal:
         """Print each output's figure, and the remarks: all of them, or those that need action."""
         if table := overview.output_table(rows):
             self._table(*table, is_first=False)
+        self._costs(rows, by_layer=self._is_verbose)
         if self._is_verbose:
             self._remarks(notes, rows)
             return
@@ -280,6 +282,13 @@ class Terminal:
             if fault not in steps:
                 self._labelled("Data", fault, "yellow")
         self._repairs_and_failures(rows)
+
+    def _costs(self, rows: Sequence[BuiltRow | EstimatedRow], *, by_layer: bool) -> None:
+        for row in rows:
+            if row.costs:
+                self._labelled(f"{row.name}, by its compiler", costs.summary(row.costs))
+            if by_layer and row.layer_costs:
+                self._table(*costs.layer_table(row.layer_costs))
 
     def _verdicts(self, rows: Sequence[BuiltRow]) -> None:
         for names, fitness in facts.verdict_groups(rows):

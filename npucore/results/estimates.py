@@ -24,6 +24,9 @@ class EstimatedRow(Outcome):
     latency: Latency | None = None
     layers: tuple[LayerCost, ...] = ()
     """The layers that cost most, the costliest first."""
+    costs: dict[str, int] = {}
+    """The compiler's own figures, for a backend that gives them without data."""
+    layer_costs: dict[str, dict[str, int]] = {}
     variants: dict[str, VariantResult] = {}
     """The latency of each variant, the smallest first. The other fields are the largest's."""
 

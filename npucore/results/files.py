@@ -1,4 +1,4 @@
-"""Define the results of `init`, `import` and `export`, which name the files that they wrote."""
+"""Define the results of `init`, `import`, `export` and `env`, which name what they wrote."""
 
 from pathlib import Path
 
@@ -45,3 +45,13 @@ class ExportResult(Document):
     fitness: Fitness | None = None
     """The worst verdict of the bundles that were exported."""
     warnings: tuple[str, ...]
+
+
+class Environment(Document):
+    """The result of `env`."""
+
+    backend: str
+    python: Path
+    """The environment's interpreter."""
+    is_default: bool
+    """True if the backend's rows use it without naming it."""

@@ -95,6 +95,8 @@ class BuiltRow(Assessment, Outcome):
     data_faults: tuple[str, ...] = ()
     """Those of the warnings that are about the samples, their labels or their steps."""
     costs: dict[str, int] = {}
+    """The compiler's own figures, whose names end in their units."""
+    layer_costs: dict[str, dict[str, int]] = {}
     versions: dict[str, str] = {}
 
 

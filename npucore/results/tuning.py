@@ -22,6 +22,8 @@ class Trial(Record):
     bit_operations: float
     """Our own measure of cost, for backends that have none."""
     estimate: Latency | None = None
+    costs: dict[str, int] = {}
+    """The compiler's own figures, if the recipe was priced and the compiler gives any."""
     rejected: str | None = None
     """The reason why it was not chosen although it passed."""
 

@@ -13,6 +13,7 @@ from npucore.config.rows.failures import RowError
 from npucore.contracts.errors import InputError, UnavailableError
 from npucore.contracts.stages import Profiler
 from npucore.contracts.tensors import Sample
+from npucore.exporting.bare_metal import write_bare_folder
 from npucore.exporting.model_folder import write_model_folder
 from npucore.graph.sessions import cpu_session, infer
 from npucore.host.bundles import read_bundle
@@ -158,4 +159,7 @@ def export(rig: Rig) -> None:
         raise CheckError("the bundle has no compiled file to export.", "unsupported")
     folder.mkdir()
     workers = rig.project.workers
-    write_model_folder([deployment], folder, workers, frame_size=None, cpu_fallback=False)
+    if rig.row.plugins.backend.is_bare_metal:
+        write_bare_folder([deployment], folder, workers)
+    else:
+        write_model_folder([deployment], folder, workers, frame_size=None, cpu_fallback=False)

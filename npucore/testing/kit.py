@@ -125,7 +125,7 @@ class _CheckRunner:
     def _running_worker(self) -> Worker:
         if self._worker is None:
             row = self._row
-            worker = Worker(_SERVER, log=self._log, timeout=_TIMEOUT_S)
+            worker = Worker(_SERVER, log=self._log, timeout=_TIMEOUT_S, python=row.python)
             self._worker = self._cleanup.enter_context(worker)
             worker.call(
                 "start",

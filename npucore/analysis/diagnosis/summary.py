@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from npucore.config.gates import Gates
+from npucore.config.gates import COST_GATES, Gates
 from npucore.contracts.errors import counted
 from npucore.contracts.records import updated
 from npucore.evaluation.checks.inputs import DataFault
-from npucore.evaluation.verdict.gates import LATENCY_GATE
 from npucore.metrics.fidelity import SQNR_LIMIT_DB
 from npucore.results.diagnosis import Alarm, Culprit, DiagnosedRow, StageName
 
@@ -28,7 +27,7 @@ def with_summary(row: DiagnosedRow, data_faults: Sequence[DataFault], gates: Gat
     misses_a_limit = is_unfit and not missed and not any(f.spoils_reference for f in data_faults)
     min_sqnr_db = None if isinstance(gates.min_sqnr_db, dict) else gates.min_sqnr_db
     # If no stage is faulty, rounding is what makes a row miss a limit on its accuracy.
-    if not causes and (misses_a_limit or any(gate.gate != LATENCY_GATE for gate in missed)):
+    if not causes and (misses_a_limit or any(gate.gate not in COST_GATES for gate in missed)):
         min_sqnr_db = math.inf
     # Badly prepared data explains a noisy layer, but a small or overlapping set may not.
     causes += [Alarm(cause="data", text=f.text) for f in data_faults if f.kind != "sampling"]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from npucore.analysis.tuning.mixing import Mixer
 from npucore.analysis.tuning.raising import raised, usable_precisions
 from npucore.analysis.tuning.trials import OutOfTimeError, TrialRunner
+from npucore.config.gates import SIZE_GATE
 from npucore.config.rows.failures import RowError
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import ALGORITHMS, Recipe
@@ -32,6 +33,7 @@ class Search:
         self._trials: dict[str, Trial] = {}
         self._errors: dict[str, RowError] = {}
         self._out_of_time = False
+        self._is_too_large = False
 
     def run(self) -> TunedRow:
         """Return the chosen recipe, or the most accurate one if none passes."""
@@ -75,12 +77,25 @@ class Search:
         start = self._try(title, "start", row.recipe)
         yield [start]
         try:
+            if self._is_too_large:
+                yield self._fewer_bits(start)
             free = list(self._free_remedies(start.recipe))
             yield free
             yield self._more_bits(max([start, *free], key=_accuracy))
         except OutOfTimeError:
             self._out_of_time = True
             yield list(self._trials.values())
+
+    def _fewer_bits(self, start: Trial) -> list[Trial]:
+        """Try each precision whose weights take less room."""
+        lighter = (p for p in usable_precisions(self._rules) if p.weight_bits < 8)
+        return [
+            self._try(
+                precision, "uniform", start.recipe.model_copy(update={"precision": precision})
+            )
+            for precision in lighter
+            if start.recipe.precision.is_finer_for("weight", precision)
+        ]
 
     def _free_remedies(self, start: Recipe) -> Iterator[Trial]:
         if not start.has_integers:
@@ -182,6 +197,8 @@ class Search:
             reasons += [
                 f"the {g.describe_miss()[:-1]}" for g in evaluated.row.gates if not g.passed
             ]
+            missed = {gate.gate for gate in evaluated.row.gates if not gate.passed}
+            self._is_too_large |= SIZE_GATE in missed
             if reasons:
                 self._reject(trial, f"as a bundle, {reasons[0]}")
         return evaluated
@@ -207,10 +224,11 @@ class Search:
 
 
 def _closeness(evaluated: Evaluated) -> tuple[bool, float]:
-    """Rank bundles that were rejected. Of those that are only too slow, the fastest is closest."""
+    """Rank bundles that were rejected. Of those that only cost too much, the least is closest."""
     row = evaluated.row
-    if row.latency and all(finding.remedy in {None, "samples"} for finding in evaluated.findings):
-        return True, -row.latency.p50_ms
+    excess = [gate.value / gate.limit for gate in row.gates if gate.value and not gate.passed]
+    if excess and all(finding.remedy in {None, "samples"} for finding in evaluated.findings):
+        return True, -max(excess)
     return False, _accuracy(row)
 
 
@@ -230,6 +248,8 @@ def _costs(trials: list[Trial]) -> list[float]:
     origins = {(estimate.source, estimate.estimated_for) for estimate in estimates}
     if len(estimates) == len(trials) and len(origins) == 1:
         return [estimate.p50_ms for estimate in estimates]
+    if all("cycles" in trial.costs for trial in trials):
+        return [trial.costs["cycles"] for trial in trials]
     return [trial.bit_operations for trial in trials]
 
 

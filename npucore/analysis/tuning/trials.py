@@ -14,10 +14,11 @@ from npucore.analysis.tuning.effort import TuningData
 from npucore.analysis.tuning.promotions import Promotion, bit_operations, prices_of, promotion_order
 from npucore.building.assemble import whole_workload
 from npucore.building.builder import Builder
-from npucore.building.compile import estimate_latency
 from npucore.building.converted import Conversion
+from npucore.building.pricing import quote
 from npucore.building.quantize import QuantizedPart, quantize_row
 from npucore.building.simulation import Simulation
+from npucore.config.gates import COST_GATES
 from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Latency
@@ -33,7 +34,6 @@ from npucore.evaluation.evaluate import Evaluated
 from npucore.evaluation.scoring import Scores, score, without_void_drops
 from npucore.evaluation.verdict.findings import Evidence, is_refuted, is_shown
 from npucore.evaluation.verdict.fitness import judge
-from npucore.evaluation.verdict.gates import LATENCY_GATE
 from npucore.graph.files import load_model
 from npucore.host.keys import key_of
 from npucore.latency.layers import read_layers
@@ -45,7 +45,6 @@ from npucore.project.inferences import some_inferences
 from npucore.project.project import Project
 from npucore.quant.algorithms.output_fit import has_gates
 from npucore.results.tuning import Trial, TrialKind
-from npucore.runtime.timing import sum_of_parts
 from npucore.runtime.workers.client import job_if_small
 
 _SLACK_DB = 3.0
@@ -61,6 +60,7 @@ class OutOfTimeError(Exception):
 class _Price(Record):
     workload: Workload
     estimate: Latency | None
+    costs: dict[str, int]
 
 
 class _Simulated(Record):
@@ -154,7 +154,7 @@ class TrialRunner:
         found = self._cached(self._price, trial.recipe, title=f"pricing {trial.title}")
         latency, _ = self._project.forecaster(self.row).latency(found.workload, found.estimate)
         # An estimate for another chip is no latency to show, but it still ranks the recipes.
-        return updated(trial, estimate=latency or found.estimate)
+        return updated(trial, estimate=latency or found.estimate, costs=found.costs)
 
     def predicted_ms(self, recipe: Recipe) -> float | None:
         """Return the latency of a recipe as `estimate` gives it, which takes no quantizing."""
@@ -166,7 +166,7 @@ class TrialRunner:
     @property
     def wanted_sqnr_db(self) -> float | None:
         """Return the SQNR with which a trial passes, or None if other figures decide."""
-        gates = self._gates.model_dump(exclude_defaults=True, exclude={LATENCY_GATE})
+        gates = self._gates.model_dump(exclude_defaults=True, exclude={*COST_GATES})
         limit = gates.pop("min_sqnr_db", GOOD_SQNR_DB)
         project = self._project
         has_figures = FIGURES_BY_TASK.keys() & project.config.tasks.values()
@@ -240,12 +240,8 @@ class TrialRunner:
             workloads = [as_quantized(part, row.recipe, row.rules).workload() for part in parts]
             workload = whole_workload(workloads, [*variant.on_cpu.values()])
             with self._project.workers.take(row, job_if_small("estimate", workload)) as worker:
-                answers = [estimate_latency(worker, part)[0] for part in parts]
-            estimates = [answer for answer in answers if answer is not None]
-            estimate = None
-            if len(estimates) == len(parts):
-                estimate = sum_of_parts(estimates) if len(variant.parts) > 1 else estimates[0]
-        return _Price(workload=workload, estimate=estimate)
+                quoted = quote(worker, row, parts, is_split=len(variant.parts) > 1)
+        return _Price(workload=workload, estimate=quoted.estimate, costs=quoted.costs)
 
     def _rank(
         self, folder: Path, row: ResolvedRow, finer: Precision, *, working: _Working

@@ -16,6 +16,7 @@ from npucore.metrics.intervals import chance_db
 
 _CLOSE_DB = 40.0  # A tensor that is this close to the simulation never deviates.
 _FAR_DB = 30.0
+_NEAR_ZERO = 4 * float(np.finfo(np.float32).eps)
 _MOST_EXTRA_NOISE_DB = 6.0
 
 
@@ -65,6 +66,11 @@ def find_deviation(
     return max(filter(None, found), key=lambda deviation: deviation.is_far, default=None)
 
 
+def is_negligible(expected: Array, actual: Array) -> bool:
+    """Return True if both are within float32's rounding of zero, as a saturated Sigmoid is."""
+    return bool(max(np.abs(expected).max(initial=0), np.abs(actual).max(initial=0)) < _NEAR_ZERO)
+
+
 def _not_finite(name: str, runs: Sequence[Run]) -> Deviation | None:
     for run in runs:
         if (np.isfinite(run.exact[name]) & ~np.isfinite(run.actual[name])).any():
@@ -86,6 +92,7 @@ def _noisier(name: str, runs: Sequence[Run]) -> Deviation | None:
     agreement = np.array(list(map(sqnr_db, signals, apart)))
     extra_noise = -np.array(list(map(sqnr_db, ours, theirs)))
     deviates = (agreement < _CLOSE_DB) & (extra_noise > _MOST_EXTRA_NOISE_DB)
+    deviates &= [not is_negligible(run.simulated[name], run.actual[name]) for run in runs]
     if not deviates.any() or not np.isfinite(theirs).all():
         return None
     usual = np.maximum(ours, [run.nearby_noise.get(name, 0.0) for run in runs])

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from npucore.building.verifying.deviation import is_negligible
 from npucore.contracts.errors import InputError
 from npucore.contracts.plan import Plan
 from npucore.contracts.tensors import Array, Sample
@@ -113,6 +114,7 @@ def mismatches(simulation: ir.Model, plan: Plan, tensors: Sample) -> Iterator[Mi
         noise = squared_error(expected, actual)
         decibels = sqnr_db(squared_error(expected), noise)
         is_wrong = decibels < _LEAST_DB and noise > expected.size * step**2
+        is_wrong &= not is_negligible(expected, actual)
         if value.dtype in _WHOLE_NUMBERS:
             # A choice among real numbers may break a tie the other way.
             has_ties = any(array.dtype.kind == "f" for array in inputs.values())

@@ -11,7 +11,7 @@ from npucore.building.verifying.locating import FaultLocator
 from npucore.building.verifying.samples import affordable_samples
 from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.row import ResolvedRow
-from npucore.contracts.artifacts import ExecutedOn
+from npucore.contracts.artifacts import SIMULATORS, ExecutedOn
 from npucore.contracts.bundle import MANIFEST, Bundle, Manifest, program_of
 from npucore.contracts.errors import UnavailableError
 from npucore.contracts.program import Program
@@ -81,8 +81,8 @@ def _places(row: ResolvedRow) -> Sequence[ExecutedOn | None]:
     if row.execute_on is None:
         return [None]
     named = [] if row.execute_on == "emulator" else [row.execute_on]
-    has_simulator = "vendor_simulator" in row.plugins.backend.executes_on
-    places = [*named, "vendor_simulator" if has_simulator else None, row.execute_on]
+    simulator = next((one for one in SIMULATORS if one in row.plugins.backend.executes_on), None)
+    places = [*named, simulator, row.execute_on]
     return list(dict.fromkeys(places))
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from npucore.building.builder import Builder
 from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.row import InvalidRow, ResolvedRow
-from npucore.contracts.artifacts import ExecutedOn
+from npucore.contracts.artifacts import SIMULATORS, ExecutedOn
 from npucore.contracts.errors import InputError
 from npucore.contracts.records import updated
 from npucore.contracts.routes import Route
@@ -124,7 +125,11 @@ def judge(place: str, outputs: Mapping[str, Array]) -> tuple[dict[str, float], s
     if not np.isfinite(outputs[place]).all():
         return agreement, "Its outputs hold NaN or infinity."
     # A device is held to both models of it, and the vendor's simulator to ours.
-    models = {"device": ("vendor_simulator", "emulator"), "vendor_simulator": ("emulator",)}
+    models: Mapping[Any, Sequence[str]] = {
+        "device": (*SIMULATORS, "emulator"),
+        **dict.fromkeys(SIMULATORS, ("emulator",)),
+    }
+
     for other in filter(agreement.__contains__, models.get(place, ())):
         theirs = decibels(_FLOAT, other)
         if agreement[other] < _CLOSE_DB and agreement[_FLOAT] < theirs - _MOST_LOSS_DB:

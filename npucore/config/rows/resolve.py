@@ -61,15 +61,18 @@ def _resolve(
                 execute_on=entry.execute_on,
                 is_precompiled=entry.precompiled is not None,
                 base=loaded.base,
+                python=entry.python,
             )
     except RowError as error:
         return InvalidRow(backend, backend, target, error)
+    memory_kb = loaded.config.gates.max_memory_kb
     row = replace(
         row,
         timeout=entry.timeout,
         samples=entry.samples,
         precompiled=entry.precompiled,
         allow_cpu_fallback=entry.allow_cpu_fallback,
+        max_memory_bytes=None if memory_kb is None else int(memory_kb * 1000),
         cuts=entry.cuts,
         cpu_until=entry.cpu_until,
         boundaries=entry.boundaries,

@@ -16,14 +16,15 @@ from npucore.contracts.latency import Predictor
 from npucore.contracts.precision import Precision
 from npucore.contracts.recipe import Recipe, TargetRules
 from npucore.contracts.settings import Settings
-from npucore.contracts.stages import Quantizer, Runtime
+from npucore.contracts.stages import Quantizer, Runtime, Sketcher
+from npucore.host.environments import interpreter_for
 from npucore.host.keys import key_of
 from npucore.results.rows import AutoChoice
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-_NOT_IN_THE_BUNDLE = {"name", "plugins", "timeout", "samples", "execute_on"}
+_NOT_IN_THE_BUNDLE = {"name", "plugins", "timeout", "samples", "execute_on", "python"}
 _NOT_IN_THE_BUNDLE |= {"is_auto", "choice", "in_multi_target_index"}
 UNFUSED_SUFFIX = " (unfused)"
 """The suffix for the copy of a row that runs without fusion. No user's row can have it."""
@@ -46,7 +47,8 @@ class ResolvedRow(Row[Any]):
     timeout: float = DEFAULT_TIMEOUT_S
     samples: int | None = None
     precompiled: Path | None = None
-    allow_cpu_fallback: bool = False
+    python: Path | None = None
+    """The interpreter of the row's workers, if it is not this one."""
     cuts: tuple[str, ...] = ()
     cpu_until: tuple[str, ...] = ()
     boundaries: tuple[str, ...] = ()
@@ -132,6 +134,13 @@ class ResolvedRow(Row[Any]):
         """Return the quantizer that the plugins choose for this row."""
         return self.plugins.quantizer(self.for_plugins, self.rules)
 
+    def sketcher(self) -> Sketcher:
+        """Return what gives the row's model its final types, without calibration."""
+        from npucore.quant.engine import Engine
+
+        quantizer = self.quantizer()
+        return quantizer if isinstance(quantizer, Sketcher) else Engine(self.recipe, self.rules)
+
     def runtime(self) -> Runtime:
         """Return the runtime that the plugins choose for this row."""
         return self.plugins.runtime(self.for_plugins)
@@ -162,6 +171,7 @@ def make_row(
     is_precompiled: bool = False,
     is_auto: bool = False,
     base: Path = Path(),
+    python: Path | None = None,
 ) -> ResolvedRow:
     """Return a row that is named after its backend, or raise InputError if it is not valid.
 
@@ -186,6 +196,7 @@ def make_row(
         recipe=recipe,
         execute_on=execute_on,
         is_auto=is_auto,
+        python=interpreter_for(name, python),
     )
     if is_auto:
         at_least = _first_to_try(recipe, row.rules)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from npucore.contracts.artifacts import ExecutedOn
+from npucore.contracts.artifacts import SIMULATORS, ExecutedOn
 from npucore.contracts.errors import InputError, UnavailableError
 from npucore.evaluation.parallel.local import LocalPool, LocalRunner, ShardRunner
 from npucore.host.machine import usable_cores
@@ -14,7 +14,7 @@ from npucore.runtime.workers.client import Workers
 if TYPE_CHECKING:
     from npucore.evaluation.parallel.dask_client import Cluster
 
-_SIMULATED: tuple[ExecutedOn, ...] = ("vendor_simulator", "emulator")
+_SIMULATED: tuple[ExecutedOn, ...] = (*SIMULATORS, "emulator")
 
 
 class Router:
@@ -32,10 +32,10 @@ class Router:
         if self._cluster is not None:
             return self._on_cluster(self._cluster, deployment, possible)
         # A vendor's simulator computes on one core, whereas our emulator already uses them all.
-        if "vendor_simulator" not in possible:
+        if set(SIMULATORS).isdisjoint(possible):
             return None
         runner = LocalRunner(self._pool, deployment)
-        return runner if runner.execution.executed_on == "vendor_simulator" else None
+        return runner if runner.execution.executed_on in SIMULATORS else None
 
     def close_idle(self) -> None:
         """Close the sessions that no shard is using, here and on the cluster."""

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeAlias
 
 from npucore.config.rows.row import ResolvedRow
-from npucore.contracts.artifacts import Execution, Profile
+from npucore.contracts.artifacts import SIMULATORS, Execution, Profile
 from npucore.contracts.errors import BackendError, counted
 from npucore.contracts.tensors import Sample
 from npucore.domains.dataset import Dataset
@@ -82,7 +82,7 @@ class ShardScheduler:
             self._router.close_idle()
             yield sharded
             # Only a simulator is slow enough to be worth the disk, and a device may change.
-            if runner.execution.executed_on != "vendor_simulator":
+            if runner.execution.executed_on not in SIMULATORS:
                 outputs.clear()
         finally:
             self._router.close_idle()
@@ -113,7 +113,7 @@ class ShardScheduler:
 
     def _submit_all(self, session: ShardedSession, dataset: Dataset) -> None:
         execution, progress = session.execution, self._project.progress
-        is_simulator = execution.executed_on == "vendor_simulator"
+        is_simulator = execution.executed_on in SIMULATORS
         size = max(_SIMULATOR_SHARD_SIZE if is_simulator else _SHARD_SIZE, execution.batch_size)
         seen: set[str] = set()
         shard: dict[str, Sample] = {}

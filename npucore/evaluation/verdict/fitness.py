@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from npucore.config.gates import Gates
-from npucore.contracts.assessment import Fitness
+from npucore.config.gates import LATENCY_GATE, MEMORY_GATE, SIZE_GATE, Gates
+from npucore.contracts.artifacts import SIMULATORS, Latency
+from npucore.contracts.assessment import Fitness, GateResult
 from npucore.contracts.errors import counted, listed
 from npucore.evaluation.checks.inputs import DataFault
 from npucore.evaluation.verdict.findings import Evidence, Finding
-from npucore.evaluation.verdict.gates import LATENCY_GATE, judge_gates
+from npucore.evaluation.verdict.gates import judge_gates
 from npucore.evaluation.verdict.output_limits import (
     is_judged_by_figures,
     judge_output,
@@ -20,6 +21,11 @@ from npucore.results.rows import Outcome
 
 _SEARCH = "Set precision: auto, or run `npucore diagnose`."
 _DIAGNOSE = "Run `npucore diagnose` to see where the accuracy goes."
+_CHEAPER = {
+    LATENCY_GATE: "Try fewer bits, a smaller input or another target, or time it on a device.",
+    MEMORY_GATE: "Try 8-bit activations or a smaller input.",
+    SIZE_GATE: "Try fewer bits for the weights, or a smaller model.",
+}
 
 
 def judge(evidence: Evidence, gates: Gates) -> list[Finding]:
@@ -76,13 +82,8 @@ def fitness_of(
             return Fitness(
                 verdict="unfit", reason=reason, next_step=" ".join(causes[:1] or steps).strip()
             )
-    for gate in row.gates:
-        if gate.gate == LATENCY_GATE and not gate.passed:
-            reason = f"The {gate.describe_miss()}"
-            if row.latency and row.latency.source == "predicted":
-                reason = f"{reason[:-1]}, at the top of its predicted interval."
-            step = "Try fewer bits, a smaller input or another target, or time it on a device."
-            return Fitness(verdict="unfit", reason=reason, next_step=step)
+    if too_costly := unfit_by_cost(row.gates, row.latency):
+        return too_costly
     for finding in findings:
         if finding.verdict == "doubtful":
             reason = f"{on_samples}, {finding.clause}."
@@ -97,6 +98,19 @@ def fitness_of(
     return Fitness(verdict="fit", reason=reason, next_step=_step_when_fit(row))
 
 
+def unfit_by_cost(gates: Sequence[GateResult], latency: Latency | None) -> Fitness | None:
+    """Return the verdict on a row that misses a gate on latency, memory or size, if it does."""
+    for gate in gates:
+        if gate.gate in _CHEAPER and not gate.passed:
+            reason, step = f"The {gate.describe_miss()}", _CHEAPER[gate.gate]
+            if gate.gate == LATENCY_GATE and latency and latency.source == "predicted":
+                reason = f"{reason[:-1]}, at the top of its predicted interval."
+            if gate.gate != LATENCY_GATE and gate.value is None:
+                step = "Its compiler gives none, so build this row from a config without that gate."
+            return Fitness(verdict="unfit", reason=reason, next_step=step)
+    return None
+
+
 def failed_fitness(row: Outcome) -> Fitness:
     """Return the verdict on a row that did not get to the end."""
     reason = "It cannot run here." if row.status == "unavailable" else "It failed."
@@ -106,7 +120,7 @@ def failed_fitness(row: Outcome) -> Fitness:
 def _step_when_fit(row: ComparedRow) -> str:
     if not row.artifact_bytes:
         return "Compile it where the vendor's tools are, and confirm it on a device."
-    if row.executed_on in {"emulator", "vendor_simulator"}:
+    if row.executed_on in {"emulator", *SIMULATORS}:
         return "Confirm it on a device, as none has run it."
     return "Use the bundle."
 

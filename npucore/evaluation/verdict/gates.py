@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npucore.config.gates import Gates
+from npucore.config.gates import COST_GATES, LATENCY_GATE, MEMORY_GATE, SIZE_GATE, Gates
 from npucore.contracts.artifacts import Latency
 from npucore.contracts.assessment import GateResult, OutputFidelity
+from npucore.contracts.costs import memory_bytes
 from npucore.evaluation.scoring import Scores
 from npucore.evaluation.verdict.findings import AMPLE_TRIALS, Evidence, Finding, samples_to_settle
 from npucore.evaluation.verdict.output_limits import AMPLE_SAMPLES, judge_sqnr
 from npucore.evaluation.verdict.task_limits import judge_kl_divergence
 from npucore.metrics import FIGURES
-
-LATENCY_GATE = "max_latency_ms"
+from npucore.results.rows import BuiltRow
 
 
 def accuracy_gates(gates: Gates, scores: Scores) -> list[GateResult]:
-    """Return the result of each gate but the one on latency."""
+    """Return the result of each gate but those on latency, memory and size."""
     results = []
     for gate, limit in gates:
         metric, test = gate[len("min_") :], _at_least if gate.startswith("min_") else _at_most
@@ -25,7 +25,7 @@ def accuracy_gates(gates: Gates, scores: Scores) -> list[GateResult]:
             results += [test(f"{gate}.{name}", own, figures[name]) for name, own in limit.items()]
         elif metric == "function":
             results += [test(f"{gate}.{n}", own, scores.metrics.get(n)) for n, own in limit.items()]
-        elif isinstance(limit, int | float) and gate != LATENCY_GATE:
+        elif isinstance(limit, int | float) and gate not in COST_GATES:
             results.append(test(gate, limit, scores.metrics.get(metric)))
     for metric, limit in gates.max_drop.items():
         drop = scores.drops.get(metric)
@@ -33,15 +33,19 @@ def accuracy_gates(gates: Gates, scores: Scores) -> list[GateResult]:
     return results
 
 
-def latency_gate(gates: Gates, latency: Latency | None) -> list[GateResult]:
-    """Return the result of the gate on latency, if the config sets it."""
-    if gates.max_latency_ms is None:
-        return []
-    milliseconds = None
+def cost_gates(gates: Gates, row: BuiltRow, latency: Latency | None) -> list[GateResult]:
+    """Return the results of the gates on latency, memory and size that the config sets."""
+    milliseconds, memory = None, memory_bytes(row.costs)
     # A lower bound, or the time of one part, can never show that a limit is met.
     if latency and latency.source != "roofline" and not latency.is_partial:
         milliseconds = latency.high_ms if latency.source == "predicted" else latency.p50_ms
-    return [_at_most(LATENCY_GATE, gates.max_latency_ms, milliseconds)]
+    figures = {
+        LATENCY_GATE: milliseconds,
+        MEMORY_GATE: memory and memory / 1e3,
+        SIZE_GATE: row.artifact_bytes and row.artifact_bytes / 1e6,
+    }
+    limits = {gate: limit for gate, limit in gates if gate in figures and limit is not None}
+    return [_at_most(gate, limit, figures[gate]) for gate, limit in limits.items()]
 
 
 def judge_gates(gates: Gates, evidence: Evidence) -> list[Finding]:

@@ -1,5 +1,6 @@
 """Read a plan and its float model as a graph of integer tensors."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +11,7 @@ import onnx_ir as ir
 from npucore.contracts.artifacts import Quantized
 from npucore.contracts.plan import Encoding, Plan
 from npucore.contracts.precision import Precision
+from npucore.contracts.shipping import Port
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import Editor, constant
 from npucore.graph.files import load_model, true_inputs
@@ -33,6 +35,19 @@ class IntegerTensor:
     """The values of a constant."""
     block_scales: Array | None = None
     """For a weight in blocks, the scales as [blocks, channels]."""
+    is_transposed: bool = False
+    """True for an input or an output of the graph that has the model's axis 1 at the end."""
+
+    def as_port(self, name: str) -> Port:
+        """Return this input or output of the graph as the port for the bundle's tensor `name`."""
+        return Port(
+            name=name,
+            name_in_file=name,
+            dtype=self.dtype,
+            shape=self.shape,
+            encoding=self.encoding,
+            is_transposed=self.is_transposed,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +64,18 @@ class Operation:
 
 @dataclass(frozen=True)
 class IntegerGraph:
-    """A model's operations in their order. Its inputs and outputs are those of the float model."""
+    """A model's operations in their order, with its inputs and outputs in the model's."""
 
     inputs: tuple[IntegerTensor, ...]
     outputs: tuple[IntegerTensor, ...]
     operations: tuple[Operation, ...]
 
 
-def integer_graph(quantized: Quantized) -> IntegerGraph:
+def integer_graph(quantized: Quantized, *, integer_ports: bool = False) -> IntegerGraph:
     """Return the very integers that the emulator computes with.
 
-    A Relu or Clip behind a layer is gone where the limits of the output's type carry it out.
+    A Relu or Clip behind a layer is gone where the limits of the output's type carry it out. With
+    `integer_ports`, the conversions from and to float at the graph's ends are left to the caller.
     """
     model, plan = load_model(quantized.source), quantized.plan
     editor, nodes = Editor(model), {node.name: node for node in model.graph}
@@ -70,7 +86,26 @@ def integer_graph(quantized: Quantized) -> IntegerGraph:
     for node in model.graph:
         reader.add(node)
     outputs = tuple(reader.in_float(value) for value in model.graph.outputs)
-    return IntegerGraph(inputs, outputs, tuple(reader.operations))
+    graph = IntegerGraph(inputs, outputs, tuple(reader.operations))
+    return _with_integer_ports(graph) if integer_ports else graph
+
+
+def _with_integer_ports(graph: IntegerGraph) -> IntegerGraph:
+    reads = Counter(tensor for operation in graph.operations for tensor in operation.inputs)
+    reads.update(graph.outputs)
+    integers, kept = {}, []
+    for operation in graph.operations:
+        source, result = next(iter(operation.inputs), None), operation.outputs[0]
+        if operation.op_type != CONVERT or source is None:
+            kept.append(operation)
+        elif source.encoding is None and reads[source] == 1 and source in graph.inputs:
+            integers[source] = result
+        elif result.encoding is None and reads[result] == 1 and result in graph.outputs:
+            integers[result] = source
+        else:
+            kept.append(operation)
+    inputs, outputs = ([integers.get(t, t) for t in side] for side in (graph.inputs, graph.outputs))
+    return IntegerGraph(tuple(inputs), tuple(outputs), tuple(kept))
 
 
 class _Reader:

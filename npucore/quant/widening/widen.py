@@ -43,8 +43,12 @@ def _meet(context: QuantizerContext, need: Need) -> str | None:
         wanted = Precision.FP16 if in_float else present and _WIDER.get(present)
         if present is None or wanted is None or node.name in context.recipe.overrides:
             continue
+        if wanted not in context.rules.precisions and Precision.FP16 in context.rules.precisions:
+            wanted = Precision.FP16
         if wanted not in context.rules.precisions:
             return f"but this target has no {wanted}, so expect a loss there"
         context.precisions[str(node.name)] = wanted
-        outcome = "so they run in float16" if in_float else "so they have 16-bit activations"
+        outcome = (
+            "so they have 16-bit activations" if wanted.is_integer else "so they run in float16"
+        )
     return outcome

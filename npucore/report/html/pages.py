@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from npucore.report import facts, findings, variants
+from npucore.report import costs, facts, findings, variants
 from npucore.report.comparison_table import comparison_lines
 from npucore.report.html import plots
 from npucore.report.html.charts import charts_of, trade_off
@@ -41,4 +41,5 @@ def render_tuning(tuning: Tuning, gates: Mapping[str, Any]) -> str:
 
 def _render(page: str, **values: object) -> str:
     helpers = {"facts": facts, "findings": findings, "plots": plots, "variants": variants}
+    helpers["costs"] = costs
     return template(Path(__file__).parent, f"{page}.html.j2").render(helpers | values)

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -43,6 +43,7 @@ class Workers:
         self._reuses = reuses
         self._spare: dict[str, list[Worker]] = defaultdict(list)
         self._used: dict[tuple[str, str], list[Worker]] = defaultdict(list)
+        self._toolchains: dict[str, Mapping[str, str]] = {}
         self._taken = weakref.WeakSet[Worker]()
         self._lock = threading.Lock()
         self._is_stopped = False
@@ -56,6 +57,15 @@ class Workers:
     def log_of(self, row_name: str) -> Path:
         """Return the file that holds what the row's workers print."""
         return self.logs / f"{row_name}.log"
+
+    def toolchain(self, row: ResolvedRow) -> Mapping[str, str]:
+        """Return the versions of the row's tools, as the Python of its workers has them."""
+        if row.python is None:
+            return row.plugins.backend.toolchain(row.for_plugins)
+        if row.name not in self._toolchains:
+            with self.take(row) as worker:
+                self._toolchains[row.name] = worker.stages.toolchain()
+        return self._toolchains[row.name]
 
     def start_ahead(self, row: ResolvedRow, count: int = 1) -> None:
         """Start processes now, so that `count` of them are ready for `take`."""
@@ -87,6 +97,8 @@ class Workers:
                 options=row.options.model_dump(mode="json"),
                 recipe=row.recipe,
                 execute_on=row.execute_on,
+                allow_cpu_fallback=row.allow_cpu_fallback,
+                max_memory_bytes=row.max_memory_bytes,
             )
             yield RowWorker(process, stages)
             if job and self._reuses and process.is_idle and not used:
@@ -116,7 +128,8 @@ class Workers:
                 stack.push(process)
 
     def _start(self, row: ResolvedRow) -> Worker:
-        return Worker(server_name(StageServer), log=self.log_of(row.name), timeout=row.timeout)
+        log = self.log_of(row.name)
+        return Worker(server_name(StageServer), log=log, timeout=row.timeout, python=row.python)
 
 
 class RemoteSession:

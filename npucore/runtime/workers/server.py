@@ -49,6 +49,8 @@ class StageServer:
         options: dict[str, Any],
         recipe: Recipe,
         execute_on: ExecutedOn | None,
+        allow_cpu_fallback: bool,
+        max_memory_bytes: int | None,
     ) -> None:
         """Load the plugins of a row that the caller has validated."""
         defer_sympy()
@@ -61,7 +63,13 @@ class StageServer:
             options=plugins.parse_options(options, Path()),
             recipe=recipe,
             execute_on=execute_on,
+            allow_cpu_fallback=allow_cpu_fallback,
+            max_memory_bytes=max_memory_bytes,
         )
+
+    def toolchain(self) -> dict[str, str]:
+        """Return the versions of the row's tools."""
+        return dict(self._row.plugins.backend.toolchain(self._row.for_plugins))
 
     def convert(self, model: Model, folder: Path) -> Model:
         """Return the model as the row's converter rewrites it."""

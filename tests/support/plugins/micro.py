@@ -56,8 +56,9 @@ def layer(operation, x, weights, bias=None):
 def compute(operation, *arrays):
     """Integers that only move stay integers. Any other result is real, and is then rounded."""
     (result,), attributes = operation.outputs, operation.attributes
-    if operation.op_type in {"Concat", "Flatten", "Transpose"}:
-        assert {tensor.encoding for tensor in operation.inputs} == {result.encoding}
+    if operation.op_type in {"Concat", "Reshape", "Transpose"}:
+        moved = [tensor for tensor in operation.inputs if tensor.dtype != "int64"]
+        assert {tensor.encoding for tensor in moved} == {result.encoding}
         if operation.op_type == "Concat":
             return np.concatenate(arrays, attributes["axis"])
         return (

@@ -127,6 +127,8 @@ class WheelCompiler(QualcommCompiler):
         files: tuple[str, ...],
         costs: dict[str, int],
     ) -> Compiled:
+        if details.vtcm_mb:
+            costs = costs | {"peak_vtcm_bytes": details.vtcm_mb << 20}
         spilled = costs.get("spill_bytes", 0)
         warning = f"Each inference spills {spilled / 1e6:.1f} MB from VTCM to DDR and back."
         return Compiled(
