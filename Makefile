@@ -16,7 +16,7 @@ marked = -m $(1) $$(grep -rl --include="test_*.py" mark.$(1) tests)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs test test-slow test-native native-tools test-frameworks frameworks lint
-.PHONY: test-windows test-windows-short
+.PHONY: rknn test-windows test-windows-short
 
 demo: $(READY)
 	$(BIN)/npucore demo
@@ -44,6 +44,10 @@ test-frameworks: frameworks
 
 frameworks: $(FRAMEWORKS)/.ready
 
+# Rockchip's toolkit is proprietary, so nothing installs it unasked. Its tests skip without it.
+rknn: $(READY)
+	$(BIN)/npucore env rknn --out $(VENV)-rknn
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -56,10 +60,10 @@ docs: $(READY)
 		cp -r README.md CHANGELOG.md NOTICE docs examples "$$copy" && \
 		$(BIN)/mkdocs build --strict --config-file "$$copy/docs/mkdocs.yml" --site-dir $(SITE)
 
-# Qualcomm's wheel does not exist for every system, and the rest works without it.
+# The vendors' wheels do not exist for every system, and the rest works without them.
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[dev,qualcomm]" || \
+	$(BIN)/pip install --quiet --editable ".[dev,qualcomm,litert,arm]" || \
 		$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 

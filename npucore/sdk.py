@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from npucore.contracts.bundle import Part as Part
     from npucore.contracts.bundle import Variant as Variant
     from npucore.contracts.errors import BackendError as BackendError
+    from npucore.contracts.errors import CrashError as CrashError
     from npucore.contracts.errors import InputError as InputError
     from npucore.contracts.errors import NpucoreError as NpucoreError
     from npucore.contracts.errors import UnavailableError as UnavailableError

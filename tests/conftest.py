@@ -35,8 +35,10 @@ def cache_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _no_sdk_of_the_developers(request, monkeypatch):
+def _no_sdk_of_the_developers(request, monkeypatch, tmp_path):
     if not request.node.get_closest_marker("hardware"):
+        monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+        monkeypatch.delenv("NPUCORE_RKNN_PYTHON", raising=False)
         qualcomm = ("QAIRT_SDK_ROOT", "QNN_SDK_ROOT", "SNPE_ROOT", "ANDROID_SERIAL")
         for name in (*qualcomm, "ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"):
             monkeypatch.delenv(name, raising=False)

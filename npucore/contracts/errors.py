@@ -28,7 +28,10 @@ class BackendError(NpucoreError):
 
 
 class CrashError(BackendError):
-    """A backend's code ended its process, so that it could not say what is wrong."""
+    """A backend's code ended its process, or failed without naming a node.
+
+    npucore then looks for the node by halving the model, and tries to repair it.
+    """
 
 
 class UnavailableError(BackendError):

@@ -41,7 +41,7 @@ class Port(ShippedTensor):
         """Return one of the bundle's inputs in the file's layout and type."""
         array = self.encoding.quantize(array) if self.encoding else array
         moved = np.moveaxis(array, 1, -1) if self.is_transposed else array
-        return np.asarray(moved, self.dtype, order="C")
+        return np.asarray(moved, self.dtype, order="C").reshape(self.static_shape)
 
     def from_file(self, array: Array) -> Array:
         """Return a copy of one of the file's outputs, as the bundle gives it."""

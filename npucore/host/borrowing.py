@@ -22,7 +22,7 @@ class _OwnPackages:
 
 
 def _refuse(mark: str, problem: str) -> None:
-    reply = {"error": f"{sys.executable} {problem}", "unavailable": True}
+    reply = {"error": f"{sys.executable} {problem}", "kind": "unavailable"}
     for _ in sys.stdin:
         print(f"\n{mark}{json.dumps(reply)}", flush=True)
 

@@ -1,6 +1,7 @@
 """Find and make the Python environments in which a backend's workers run."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -34,7 +35,13 @@ def interpreter_for(backend: str, given: Path | None = None) -> Path | None:
     chosen = given or (Path(os.environ[variable]) if os.environ.get(variable) else None)
     if chosen is None:
         return interpreter_in(folder) if (folder / _READY).is_file() else None
-    return (interpreter_in(chosen) if chosen.is_dir() else chosen).absolute()
+    python = (interpreter_in(chosen) if chosen.is_dir() else chosen).absolute()
+    if shutil.which(str(python)) is None:
+        raise UnavailableError(
+            f"{python} is no Python that can be run. Correct {'python' if given else variable}, "
+            f"or make the environment with `npucore env {backend}`."
+        )
+    return python
 
 
 def make_environment(folder: Path, installs: Sequence[Sequence[str]], base: Path | None) -> Path:

@@ -13,9 +13,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from npucore.contracts.errors import NpucoreError, UnavailableError
+from npucore.contracts.errors import NpucoreError
 from npucore.host.proxy import call_with_json
-from npucore.host.worker import REPLY_MARK, USERS_PATH_VARIABLE
+from npucore.host.worker import ERRORS, REPLY_MARK, USERS_PATH_VARIABLE
 
 
 def _answer(server: object, request: dict[str, Any]) -> bytes:
@@ -26,7 +26,8 @@ def _answer(server: object, request: dict[str, Any]) -> bytes:
         traceback.print_exc()
         is_ours = isinstance(error, NpucoreError)
         message = str(error) if is_ours else f"{type(error).__name__}: {error}"
-        return to_json({"error": message, "unavailable": isinstance(error, UnavailableError)})
+        kind = next((name for name, own in ERRORS.items() if isinstance(error, own)), None)
+        return to_json({"error": message, "kind": kind})
 
 
 def main() -> None:

@@ -22,6 +22,8 @@ from npucore.host.worker_log import LOG_VARIABLE, WorkerLog
 WORKER_COMMAND = (sys.executable, "-P", "-u", "-m", "npucore.host.serve")
 REPLY_MARK = b"\x1e"
 """The first byte of each reply, which tells it from other output."""
+ERRORS: dict[str, type[BackendError]] = {"unavailable": UnavailableError, "crash": CrashError}
+"""The errors that keep their kind on the way from a worker."""
 USERS_PATH_VARIABLE = "NPUCORE_USERS_PYTHONPATH"
 """The variable that carries the user's PYTHONPATH, which the worker restores once it runs."""
 
@@ -37,11 +39,6 @@ class Worker:
     def __init__(
         self, server: str, *, log: Path, timeout: float, python: Path | None = None
     ) -> None:
-        if python is not None and not (python.is_file() and os.access(python, os.X_OK)):
-            raise UnavailableError(
-                f"{python} is no Python that can be run. Correct the row's python, or make "
-                "the environment with `npucore env`."
-            )
         self.is_idle = True
         """True if it can take a call. It stays false after a hang, a crash or `finish`."""
         self._timeout = timeout
@@ -95,7 +92,7 @@ class Worker:
         self._log.gather()
         reply = json.loads(line)
         if "error" in reply:
-            raise (UnavailableError if reply["unavailable"] else BackendError)(reply["error"])
+            raise ERRORS.get(reply["kind"], BackendError)(reply["error"])
         return reply["result"]
 
     def finish(self) -> None:

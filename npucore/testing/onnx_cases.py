@@ -25,6 +25,7 @@ def cases_by_operator() -> dict[str, list[Any]]:
     """Return each operator's cases that have ordinary types, the plainest first."""
     from onnx.backend.test.case.node import collect_testcases
 
+    vars(np).setdefault("bool", np.bool_)  # The cases use it, and a vendor's NumPy may be older.
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         collected = collect_testcases(None)

@@ -86,3 +86,31 @@ def awkward_model():
         w2=(3, 3, 1, 1),
         table=(4, 4, 5),
     )
+
+
+def detector_head():
+    """YOLOv8's shapes in small: two scales, their flat maps joined, and a softmax over bins."""
+    return parse(
+        """(float[1,3,16,16] image) => (float[1,6,80] found) {
+            [stem] a = Conv <pads = [1,1,1,1], strides = [2,2]> (image, w1, b1)
+            gate = Sigmoid (a) fine = Mul (a, gate)
+            left, right = Split <axis = 1> (fine) mixed = Concat <axis = 1> (right, left)
+            [down] coarse = Conv <pads = [1,1,1,1], strides = [2,2]> (mixed, w2)
+            up = Resize <nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">
+                (coarse, , twice)
+            sum = Add (up, fine) p = Reshape (sum, flat) q = Reshape (coarse, flat)
+            [join] both = Concat <axis = 2> (p, q) bins, logits = Split <axis = 1> (both, sizes)
+            sides = Reshape (bins, by_side) turned = Transpose <perm = [0,2,1,3]> (sides)
+            [odds] odds = Softmax <axis = 1> (turned) mean = Conv (odds, steps)
+            boxes = Reshape (mean, four) scores = Sigmoid (logits)
+            found = Concat <axis = 1> (boxes, scores) }""",
+        w1=(18, 3, 3, 3),
+        b1=(18,),
+        w2=(18, 18, 3, 3),
+        steps=np.arange(4, dtype=np.float32).reshape(1, 4, 1, 1) / 3,
+        twice=np.float32([1, 1, 2, 2]),
+        flat=np.int64([1, 18, -1]),
+        sizes=np.int64([16, 2]),
+        by_side=np.int64([1, 4, 4, 80]),
+        four=np.int64([1, 4, 80]),
+    )

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,6 +25,12 @@ def skip_unless(present, reason):
 
 def require_qualcomm():
     skip_unless(importlib.util.find_spec("onnxruntime_qnn"), "needs the qualcomm extra")
+
+
+def rknn_python():
+    python = Path(__file__).parents[2] / ".venv-rknn/bin/python"
+    skip_unless(python.exists(), "needs Rockchip's toolkit: make rknn")
+    return python
 
 
 class Workspace:

@@ -33,7 +33,7 @@ _HUGE = "The reciprocal of a guard against zero would set the range of all other
 
 def lost_guard(node: ir.Node, facts: GraphFacts) -> Fault | None:
     """Return the fault of a division or a logarithm whose guarded operand may round to zero."""
-    precision = facts.precision_of(node)
+    precision = _guarding_precision(node, facts)
     if precision is None or precision == Precision.FP32:
         return None
     if is_op(node, "Mul") and precision.is_integer:
@@ -55,6 +55,19 @@ def lost_guard(node: ir.Node, facts: GraphFacts) -> Fault | None:
     if precision.is_integer:
         least = max(least, _above_noise(facts.statistics.get(str(value and value.name))))
     return Fault(_LOST, partial(_raised, index, least), is_exact=False) if guard < least else None
+
+
+def _guarding_precision(node: ir.Node, facts: GraphFacts) -> Precision | None:
+    """Return the node's precision, or that of an integer guard ahead of a float node."""
+    own, index = facts.precision_of(node), _guarded_input(node)
+    value = None if index is None else node.inputs[index]
+    while own and not own.is_integer and value is not None:
+        writer = source_of(value, SELECTIONS).producer()
+        earlier = facts.precision_of(writer)
+        if earlier and earlier.is_integer:
+            return earlier
+        value = writer.inputs[0] if writer and is_op(writer, "Pow", "Sqrt") else None
+    return own
 
 
 def _above_noise(seen: TensorStatistics | None) -> float:

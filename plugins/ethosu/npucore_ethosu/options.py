@@ -14,13 +14,18 @@ class Family:
     macs_per_cycle: tuple[int, ...]
     system_config: str
     memory_mode: str
+    has_booleans: bool = False
 
 
 _FAMILIES = {
     "u55": Family("Ethos-U55", (32, 64, 128, 256), "Ethos_U55_High_End_Embedded", "Shared_Sram"),
     "u65": Family("Ethos-U65", (256, 512), "Ethos_U65_High_End", "Dedicated_Sram_384KB"),
     "u85": Family(
-        "Ethos-U85", (128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB"
+        "Ethos-U85",
+        (128, 256, 512, 1024, 2048),
+        "Ethos_U85_SYS_DRAM_Mid",
+        "Dedicated_Sram_384KB",
+        has_booleans=True,
     ),
 }
 TARGETS = {

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from npucore import sdk
 from npucore_ethosu.c_sources import write_c_sources
-from npucore_ethosu.options import EthosuRow, sections_of
-from npucore_ethosu.vela import OUTPUT, SOURCE, Compilation, compile_with_vela
+from npucore_ethosu.options import TARGETS, EthosuRow, sections_of
+from npucore_ethosu.vela import OUTPUT, SOURCE, Compilation, InvalidNodeError, compile_with_vela
 from npucore_litert.interpreter import LiteRtSession, details_of, missing_kernels, ports_of
-from npucore_litert.writer import SIGNATURE, lower
+from npucore_litert.writer import SIGNATURE, Subgraph, lower
 
 _NOT_RUN = "Nothing here runs Vela's output, so LiteRT's reference kernels ran its input."
 
@@ -26,9 +26,15 @@ class EthosuCompiler:
 
     def check(self, quantized: sdk.Quantized) -> sdk.Review:
         subgraph, on_cpu = lower(quantized), {}
-        unwritten = {**missing_kernels(subgraph, "reference"), **subgraph.refused}
-        if subgraph.operators:
-            on_cpu = compile_with_vela(self._row, subgraph, Path(tempfile.mkdtemp())).on_cpu
+        unwritten = self._unwritten(subgraph)
+        try:
+            if subgraph.operators:
+                on_cpu = compile_with_vela(self._row, subgraph, Path(tempfile.mkdtemp())).on_cpu
+        except InvalidNodeError as error:
+            unwritten |= error.refusal
+        except sdk.CrashError:
+            if not unwritten:  # Otherwise it has failed on those nodes, or on the gaps they left.
+                raise
         source = f"Vela {version('ethos-u-vela')}"
         return sdk.Review.of(
             quantized, source, on_cpu | unwritten, on_cpu.keys() - unwritten.keys()
@@ -36,7 +42,7 @@ class EthosuCompiler:
 
     def compile(self, quantized: sdk.Quantized, folder: Path) -> sdk.Compiled:
         row, subgraph, scratch = self._row, lower(quantized), Path(tempfile.mkdtemp())
-        for node, reason in {**missing_kernels(subgraph, "reference"), **subgraph.refused}.items():
+        for node, reason in self._unwritten(subgraph).items():
             raise sdk.BackendError(f'"{node}" was given more bits, but {reason}')
         made = compile_with_vela(row, subgraph, scratch)
         for name in (SOURCE, OUTPUT):
@@ -64,6 +70,16 @@ class EthosuCompiler:
             quantized_io=True,
             usage=write_c_sources(bundle, model, {"INPUT": inputs, "OUTPUT": outputs}),
         )
+
+    def _unwritten(self, subgraph: Subgraph) -> dict[str, str]:
+        """Return the reason for each node that Vela cannot even leave to the CPU."""
+        family = TARGETS[str(self._row.target)]
+        with_booleans = {
+            operator.node: f"The {family.title} has no booleans."
+            for operator in (() if family.has_booleans else subgraph.operators)
+            if any(tensor.dtype == "bool" for tensor in (*operator.inputs, *operator.outputs))
+        }
+        return {**with_booleans, **missing_kernels(subgraph, "reference"), **subgraph.refused}
 
     def _latency(self, made: Compilation) -> sdk.Latency | None:
         system = " with ".join(sections_of(self._row).values())

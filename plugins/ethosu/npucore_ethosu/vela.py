@@ -27,6 +27,14 @@ _REMEDIES = {
 }
 
 
+class InvalidNodeError(sdk.BackendError):
+    """Vela gave up on the whole model because of one node."""
+
+    def __init__(self, node: str, reason: str) -> None:
+        super().__init__(f'"{node}": {reason}')
+        self.refusal = {node: reason}
+
+
 @dataclass(frozen=True)
 class Compilation:
     """What Vela made of a model."""
@@ -45,7 +53,17 @@ def compile_with_vela(row: EthosuRow, subgraph: Subgraph, folder: Path) -> Compi
     """Write Vela's input, its output and its reports into `folder`."""
     (folder / SOURCE).write_bytes(serialised({SIGNATURE: subgraph}))
     vela = sdk.Tool([sys.executable, "-P", "-m", "ethosu.vela"], remedies=_REMEDIES)
-    printed = vela.run(SOURCE, *_flags(row), cwd=folder, makes=folder / OUTPUT)
+    try:
+        printed = vela.run(SOURCE, *_flags(row), cwd=folder, makes=folder / OUTPUT)
+    except sdk.BackendError as error:
+        invalid = re.search(r"'(.*)' Does not have valid TFLite Semantics\. (.*)", str(error))
+        if invalid and invalid[1] in subgraph.nodes:
+            reason = invalid[2].strip("- ").removesuffix(", Failed to parse TFLite file")
+            raise InvalidNodeError(
+                subgraph.nodes[invalid[1]], f"Vela refuses it: {reason}"
+            ) from error
+        _, gave_up, cause = str(error).rpartition("RuntimeError: ")
+        raise sdk.CrashError(f"Vela failed: {cause}.") if gave_up else error from None
     model = schema.ModelT.InitFromPackedBuf((folder / OUTPUT).read_bytes(), 0)
     (summary,) = _rows(next(folder.glob("model_summary_*.csv")).read_text(encoding="utf-8"))
     buffers = {_name(tensor): _bytes(tensor) for tensor in model.subgraphs[0].tensors}
@@ -79,12 +97,12 @@ def _flags(row: EthosuRow) -> list[object]:
 
 
 def _left_to_the_cpu(model: Any, subgraph: Subgraph, printed: str) -> dict[str, str]:
-    reasons = dict(re.findall(r"ofm: '(.*)'\nReason: (.*(?:\n.+)?)", printed))
+    reasons = dict(re.findall(r"ofm: '(.*)'\nReason: (.*)", printed))
     graph, nodes, found = model.subgraphs[0], subgraph.nodes, {}
     for operator in graph.operators or ():
         if model.operatorCodes[operator.opcodeIndex].customCode != _NPU_OPERATOR:
             name = _name(graph.tensors[operator.outputs[0]])
-            reason = reasons.get(name, "It has no such operator").replace("\n", ". ")
+            reason = reasons.get(name, "It has no such operator")
             found[nodes.get(name, name)] = f"Vela leaves it to the CPU: {reason}"
     return found
 

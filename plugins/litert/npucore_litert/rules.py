@@ -1,5 +1,6 @@
 """State the arithmetic of LiteRT's integer kernels, which Arm's NPUs follow too."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,12 @@ FLOAT_ONLY = frozenset(_FLOAT_ONLY.split())
 _DEFAULT = sdk.TargetRules()
 _FULL_SCALE = {"Sigmoid": (1 / 256, -128), "Softmax": (1 / 256, -128), "Tanh": (1 / 128, 0)}
 
+
+def _faults(node: "ir.Node", facts: sdk.GraphFacts) -> Iterator[sdk.Fault]:
+    if node.op_type == "PRelu" and facts.precision_of(node) == sdk.Precision.W8A16:
+        yield sdk.Fault("LiteRT's 16-bit PRelu takes only 8-bit slopes.", sdk.REWRITES["PRelu"][-1])
+
+
 INTEGER_RULES = replace(
     _DEFAULT,
     precisions=frozenset({sdk.Precision.W8A8, sdk.Precision.W8A16}),
@@ -27,6 +34,7 @@ INTEGER_RULES = replace(
     },
     pinned={(op_type, 8): encoding for op_type, encoding in _FULL_SCALE.items()}
     | {(op_type, 16): (2.0**-15, 0) for op_type in _FULL_SCALE},
+    find_faults=_faults,
     shares_encoding=_DEFAULT.shares_encoding | {"AveragePool"},
     constraints=lambda node, bits: sdk.Constraint(inputs_like_output=node.op_type == "Concat"),
 )

@@ -1,6 +1,7 @@
 """Define the `rknn` backend."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from npucore import sdk
 from npucore_rknn.options import CHIPS, RknnOptions, RknnRow
@@ -55,8 +56,14 @@ class RknnBackend(sdk.Backend[RknnOptions]):
         return sdk.package_version("rknn", "rknn-toolkit2", _INSTALL)
 
     @sdk.hookimpl
+    def npucore_target_passes(self) -> list[Callable[[Any], bool]]:
+        from npucore_rknn.passes import pool_for_means  # ONNX is slow to import.
+
+        return [pool_for_means]
+
+    @sdk.hookimpl
     def npucore_converter(self, row: RknnRow) -> sdk.Converter:
-        from npucore_rknn.compiler import RknnCompiler  # ONNX is slow to import.
+        from npucore_rknn.compiler import RknnCompiler
 
         return RknnCompiler(row)
 

@@ -72,7 +72,7 @@ def _build(
             for said in (str(error), *errors_in(printed())):
                 for node in _nodes_in(said, source.nodes)[:1]:
                     raise _RefusalError(node, said.partition("failed: ")[2] or said) from error
-            raise
+            raise sdk.CrashError(f"{error}.") from error
         if file is not None:
             toolkit("export_rknn", file.name)
             shutil.move(toolkit.folder / file.name, file)

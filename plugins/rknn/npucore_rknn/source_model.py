@@ -8,8 +8,11 @@ import onnx_ir as ir
 
 from npucore import sdk
 from npucore_rknn.four_axes import add_heights
+from npucore_rknn.known_problems import objection_to
 
 _NEWEST_OPSET, _NEWEST_IR_VERSION = 19, 9
+# The toolkit does not know the defaults of this operator.
+_LAYER_NORM = {"axis": ir.AttrInt64("axis", -1), "epsilon": ir.AttrFloat32("epsilon", 1e-5)}
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ def write_source(model: Path, folder: Path) -> Source:
     _set_outputs_apart(editor)
     add_heights(editor)
     for number, node in enumerate(graph.graph):
+        if objection := objection_to(node):
+            refused[str(node.name)] = objection
+        for key, default in _LAYER_NORM.items() if node.op_type == "LayerNormalization" else ():
+            node.attributes.setdefault(key, default)
         nodes[f"node{number}"], node.name = str(node.name), f"node{number}"
         for index, value in enumerate(node.outputs):
             if value.name and not value.is_graph_output():

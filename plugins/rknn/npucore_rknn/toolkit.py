@@ -12,8 +12,11 @@ from typing import Any
 from npucore import sdk
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# The first moves integer layers to float16, and the second a Reshape to the CPU.
-_HARMFUL_RULES = ("fuse_concat_conv", "reduce_reshape_op_around_concat")
+_HARMFUL_RULES = (
+    "fuse_concat_conv",  # It moves integer layers to float16.
+    "reduce_reshape_op_around_concat",  # It adds a Reshape on the CPU.
+    "swap_reshape_branch_elements",  # It and another rule can undo each other for ever.
+)
 
 
 def title() -> str:
@@ -62,5 +65,7 @@ class Toolkit:
             with chdir(self.folder):
                 yield
         except Exception as error:
-            *_, cause = _COLOUR.sub("", str(error)).strip().splitlines() or [repr(error)]
+            # Its message is a traceback, whose last lines are the cause.
+            *_, last = re.split(r'File ".*', _COLOUR.sub("", str(error)))
+            cause = " ".join(last.split())[:300] or repr(error)
             raise sdk.BackendError(f"the toolkit's {method} failed: {cause}") from error

@@ -10,7 +10,6 @@ import numpy as np
 from npucore import sdk
 from npucore_litert.writer.subgraph import Operator, Tensor
 
-_ACTIVATIONS = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 _FUSE_ACTIVATIONS = {"ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "SUB"}
 
 
@@ -105,11 +104,10 @@ class Emitter:
         """Return the tensor within these limits, in the encoding of `like`, which may do that."""
         least, greatest = _span(like)
         needs_low, needs_high = low > least, high < greatest
-        activation = _ACTIVATIONS.get((low, high)) if needs_high else None  # type: ignore[arg-type]
-        if tensor.dtype.startswith("float") or tensor.encoding:
-            if activation:
-                return self._activated(tensor, activation, like)
-            if needs_low and low == 0:
+        if low == 0 and (tensor.dtype.startswith("float") or tensor.encoding):
+            if needs_high and high == 6:
+                return self._activated(tensor, "RELU6", like)
+            if needs_low:
                 tensor, needs_low = self._activated(tensor, "RELU", like), False
         tensor = self.convert(tensor, like)
         for code, limit, is_needed in (("MAXIMUM", low, needs_low), ("MINIMUM", high, needs_high)):

@@ -58,12 +58,13 @@ def lower(quantized: sdk.Quantized) -> Subgraph:
     source, emit = quantized.source, Emitter()
     reads = Counter(tensor for operation in graph.operations for tensor in operation.inputs)
     reads.update(graph.outputs)
-    inputs = {spec.name: tensor for spec, tensor in zip(source.inputs, graph.inputs, strict=True)}
-    lowered: dict[Tensor, Tensor] = {}
+    owners = _owners(graph.operations, source.nodes)
+    inputs, lowered, emit.node = {}, {}, next(iter(owners), "")
+    for spec, port in zip(source.inputs, graph.inputs, strict=True):
+        inputs[spec.name] = replace(port, shape=port.shape or (1,))  # Vela takes no scalar input.
+        lowered[port] = emit.reshape(inputs[spec.name], port.shape)
     loose_ends, refused = [], {}
-    for planned, node in zip(
-        graph.operations, _owners(graph.operations, source.nodes), strict=True
-    ):
+    for planned, node in zip(graph.operations, owners, strict=True):
         operation = replace(planned, inputs=tuple(t and lowered.get(t, t) for t in planned.inputs))
         emit.node, emit.stores_halves = node, operation.precision == "fp16"
         before = len(emit.operators)

@@ -112,14 +112,16 @@ def repeat(emit: Emitter, operation: sdk.Operation) -> Tensor:
 
 
 def blocks(emit: Emitter, operation: sdk.Operation) -> Tensor:
-    """Return DepthToSpace or SpaceToDepth."""
+    """Return DepthToSpace or SpaceToDepth as a Transpose, which has kernels for every type."""
     (data,), side = operands(operation), operation.attributes["blocksize"]
-    if operation.attributes.get("mode") == "CRD":
-        pixels, depth = np.prod(sizes(data.shape[:3])).item(), sizes(data.shape)[3]
-        by_channel = emit.reshape(data, (pixels, depth // side**2, side**2))
-        data = emit.reshape(_transposed(emit, by_channel, (0, 2, 1)), data.shape)
-    code = "DEPTH_TO_SPACE" if operation.op_type == "DepthToSpace" else "SPACE_TO_DEPTH"
-    return emit(code, data, like=data, shape=operation.outputs[0].shape, blockSize=side)
+    is_growing, by_channel = operation.op_type == "DepthToSpace", operation.attributes.get("mode")
+    batch, height, width, depth = sizes((data if is_growing else operation.outputs[0]).shape)
+    lengths = {"row": batch * height, "x": width, "dy": side, "dx": side, "c": depth // side**2}
+    deep = ["row", "x", "c", "dy", "dx"] if by_channel == "CRD" else ["row", "x", "dy", "dx", "c"]
+    wide = ["row", "dy", "x", "dx", "c"]
+    before, after = (deep, wide) if is_growing else (wide, deep)
+    grouped = emit.reshape(data, [lengths[axis] for axis in before])
+    return _transposed(emit, grouped, [*map(before.index, after)])
 
 
 def resize(emit: Emitter, operation: sdk.Operation) -> Tensor:
