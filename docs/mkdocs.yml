@@ -46,6 +46,9 @@ nav:
       - docs/reference/ort.md
       - docs/reference/qualcomm.md
       - docs/reference/ascend.md
+      - docs/reference/litert.md
+      - docs/reference/ethosu.md
+      - docs/reference/rknn.md
       - docs/reference/operators.md
       - docs/reference/python-api.md
       - docs/reference/sdk.md

@@ -11,3 +11,6 @@ backends:
   - {backend: qnn, target: sm8650}
   - {backend: snpe, target: sm8550}
   - {backend: ascend, target: Ascend310P3}
+  - litert
+  - {backend: ethosu, target: ethos-u55-256}
+  - {backend: rknn, target: rk3588}

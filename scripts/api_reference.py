@@ -58,8 +58,9 @@ SDK_GROUPS = {
     "Graphs": """load_model save_model weight_files Editor Tape lower_opset count_macs REWRITES
         Rewrite Bounds bounds_of without_turns""",
     "Vendors' tools and phones": "Tool explain_failure follow_log AndroidDevice NoDeviceError",
-    "Errors": "NpucoreError InputError BackendError UnavailableError",
+    "Errors": "NpucoreError InputError BackendError CrashError UnavailableError",
     "General helpers": """listed unknown_name read_text read_arrays file_digest cpu_name
+        usable_cores package_version
         onnxruntime_version""",
 }
 STYLE = griffe2md.default_config | {

@@ -27,10 +27,12 @@ gives the reason for each result.
 | yes | Every case ran, and matched the reference to 45 dB. |
 | no | `check` refused every case. A case may have shapes or attributes that your model does not. |
 | 1 of 2 | One case ran, and `check` refused the other. |
-| **fails** | A case passed `check`, and then gave an error or less than 45 dB. |
+| **fails** | A case gave an error that names no refusal, or less than 45 dB. |
 
 `qnn` and `snpe` ran on Qualcomm's simulator. `ascend` shows what CANN's parsers take and our
-emulator, and not atc.
+emulator, and not atc. `ethosu` has only integers, so it is calibrated on each case and held to
+30 dB, on the reference kernels. `rknn` ran on Rockchip's simulator, with the cases of the older
+ONNX that its toolkit needs, and "no" mostly means that it leaves the operator to the board's CPU.
 
 """
 

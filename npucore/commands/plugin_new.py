@@ -24,6 +24,7 @@ def plugin_new(name: str, out: str | PathLike[str]) -> NewPlugin:
         "pyproject.toml": folder / "pyproject.toml",
         "README.md": folder / "README.md",
         "backend.py": folder / package / "__init__.py",
+        "vendor_tool.py": folder / package / "vendor_tool.py",
         "conformance.py": folder / "tests" / "test_conformance.py",
     }
     if taken := [path for path in files.values() if path.exists() or path.is_symlink()]:

@@ -14,12 +14,12 @@ from typing import IO, Any, Self
 from pydantic_core import to_json
 
 from npucore.contracts.errors import BackendError, CrashError, UnavailableError
-from npucore.host import borrowing
 from npucore.host.process_group import ProcessGroup, exit_reason
 from npucore.host.waiting import next_in
 from npucore.host.worker_log import LOG_VARIABLE, WorkerLog
 
 WORKER_COMMAND = (sys.executable, "-P", "-u", "-m", "npucore.host.serve")
+_BORROWING = Path(__file__).with_name("borrowing.py")
 REPLY_MARK = b"\x1e"
 """The first byte of each reply, which tells it from other output."""
 ERRORS: dict[str, type[BackendError]] = {"unavailable": UnavailableError, "crash": CrashError}
@@ -57,7 +57,7 @@ class Worker:
         }
         command = [*WORKER_COMMAND]
         if python is not None:
-            command = [str(python), "-u", borrowing.__file__, REPLY_MARK.decode(), import_path]
+            command = [str(python), "-u", str(_BORROWING), REPLY_MARK.decode(), import_path]
             settings["PYTHONPATH"] = ""  # Its own packages come first.
         with self._log.path.open("ab") as output:
             self._group = ProcessGroup(

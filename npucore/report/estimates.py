@@ -19,7 +19,9 @@ def _cell(row: EstimatedRow | None) -> str:
     if row is None or row.latency is None:
         return facts.NOTHING
     if row.latency.source != "predicted":
-        return f"{facts.milliseconds(row.latency.p50_ms)} (the compiler's estimate)"
+        return (
+            f"{facts.milliseconds(row.latency.p50_ms)} ({facts.SPEED_SOURCES[row.latency.source]})"
+        )
     mark = " *" if row.warnings else ""
     return f"{facts.milliseconds(row.latency.p50_ms)} ({facts.interval(row.latency)}){mark}"
 

@@ -333,6 +333,9 @@ class Terminal:
             table.add_column(heading, overflow="fold")
         for line in lines:
             table.add_row(*line)
+        unbounded = self._console.options.update_width(10_000)
+        if self._console.measure(table, options=unbounded).maximum > self._console.width:
+            table.padding = (0, 0, 0, 0)  # Cells that wrap would tear the lines of a row apart.
         if is_first:
             self._say()
         self._console.print(table)

@@ -11,7 +11,8 @@ import npucore
 from support.exported import description_of, run_exported
 from support.models import parse, run_onnx, sqnr
 from support.pictures import noise
-from support.workspace import require_qualcomm
+from support.tflite import require_litert
+from support.workspace import require_qualcomm, rknn_python
 
 STEPS, WIDTHS = 3, {"narrow": 8, "wide": 16}
 ROW_KEYS = {
@@ -71,9 +72,9 @@ def write_samples(folder, features, count, seed):
     return folder
 
 
-def config_with(features, backend, folder):
+def config_with(features, backend, folder, **own):
     onnx.save(network(features), folder / "model.onnx")
-    row = {"backend": backend, "quantization": {"precision": "w8a16"}}
+    row = {"backend": backend, "quantization": {"precision": "w8a16"}} | own
     for keys in (ROW_KEYS[feature] for feature in features if feature in ROW_KEYS):
         row |= keys | (
             {"fuse": row["fuse"] + keys["fuse"]} if "fuse" in row and "fuse" in keys else {}
@@ -111,8 +112,8 @@ def by_hand(features, file):
     return np.stack(results) if has_state else results[0]
 
 
-def built_and_run(features, backend, folder):
-    config = config_with(features, backend, folder)
+def built_and_run(features, backend, folder, **own):
+    config = config_with(features, backend, folder, **own)
     (checked,) = npucore.check(config).results
     assert checked.status == "ok", checked.error
     (row,) = npucore.compare(config, folder / "out").results
@@ -174,3 +175,30 @@ def test_htp_takes_many_features_at_once(features, tmp_path):
     assert binaries > 1 if "boundaries" in features else binaries == 1
     npucore.export(tmp_path / "out/qnn", tmp_path / "app")
     assert len(list((tmp_path / "app/model").rglob("*.bin"))) == binaries
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["litert", "ethosu", "rknn"])
+def test_the_other_backends_take_shapes_state_and_parts_in_every_command(
+    backend, tmp_path, monkeypatch
+):
+    require_litert("ethosu")
+    own = {"quantization": {"precision": "fp16"}} if backend == "rknn" else {}
+    if backend == "rknn":
+        monkeypatch.setenv("NPUCORE_RKNN_PYTHON", str(rknn_python()))
+    config, row, _ = built_and_run(("variants", "state", "boundaries"), backend, tmp_path, **own)
+    (diagnosed,) = npucore.diagnose(config, tmp_path / "out").results
+    assert (diagnosed.error, diagnosed.fitness) == (None, row.fitness)
+    assert npucore.estimate(config).exit_code == 0
+    assert npucore.export(tmp_path / "out" / backend, tmp_path / "app").vendor_runtime
+
+
+@pytest.mark.slow
+def test_litert_takes_fused_steps_and_the_npus_say_why_not(tmp_path):
+    require_litert("ethosu")
+    features = ("fused_ahead", "fused_behind")
+    config, _, _ = built_and_run(features, "litert", tmp_path)
+    for backend, reason in (("ethosu", "computes in float"), ("rknn", "stays on the host")):
+        rows = [{"backend": backend, "fuse": ["normalize", "softmax"]}]
+        with pytest.raises(npucore.InputError, match=reason):
+            npucore.check(config | {"backends": rows})

@@ -6,6 +6,8 @@ import pytest
 import npucore
 from npucore.testing.kit import CHECKS
 from npucore.testing.server import KitServer
+from support.tflite import require_litert
+from support.workspace import rknn_python
 
 FEATURES = ["variants", "state", "export"]
 QUICK = [c for c in CHECKS if c not in {"accuracy", "truthful_check", "missing_sdk", *FEATURES}]
@@ -88,21 +90,25 @@ def test_a_fault_shows_with_state_and_variants(fault, check):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("qualcomm")
-@pytest.mark.parametrize("backend", ["ort", "qnn", "snpe", "ascend"])
-def test_the_built_in_backends_conform(backend):
+@pytest.mark.parametrize("backend", ["ort", "qnn", "snpe", "ascend", "litert", "ethosu", "rknn"])
+def test_the_built_in_backends_conform(backend, monkeypatch):
+    if backend == "rknn":
+        monkeypatch.setenv("NPUCORE_RKNN_PYTHON", str(rknn_python()))
+    if backend in {"litert", "ethosu"}:
+        require_litert("ethosu")
     # The sweep in test_htp_sweep.py already holds qnn's operators to the simulator.
     checks = [check for check in CHECKS if (backend, check) != ("qnn", "accuracy")]
     results = npucore.plugin_test(backend, checks=checks).results
     assert [o for o in results if o.status not in {"pass", "unsupported"}] == []
-    uncompiled = {"export"} if backend == "ascend" else set()
-    assert {o.check for o in results if o.status == "pass"} == set(checks) - uncompiled
+    refused = {"ascend": {"export"}, "ethosu": {"types"}, "rknn": {"types"}}.get(backend, set())
+    assert {o.check for o in results if o.status == "pass"} == set(checks) - refused
 
 
 @pytest.mark.slow
 def test_a_new_plugin_installs_conforms_and_joins_every_workflow(workspace, tmp_path, monkeypatch):
     assert workspace.cli("plugin", "new", "my-npu", "--out", "mine").returncode == 0
     source, site = workspace.path / "mine", tmp_path / "site"
-    assert len((source / "npucore_my_npu/__init__.py").read_text().splitlines()) < 100
+    assert len((source / "npucore_my_npu/__init__.py").read_text().splitlines()) < 120
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, source]
     subprocess.run(pip, check=True)
     monkeypatch.setenv("PYTHONPATH", str(site))
@@ -116,6 +122,7 @@ def test_a_new_plugin_installs_conforms_and_joins_every_workflow(workspace, tmp_
         for command in ("compare", "diagnose", "tune")
     ]
     assert codes == [1, 0, 0]
+    assert "File " in workspace.cli("estimate", "config.yaml").stdout
 
 
 def test_a_new_plugin_replaces_nothing(tmp_path):

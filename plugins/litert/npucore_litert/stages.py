@@ -7,7 +7,7 @@ from pathlib import Path
 from npucore import sdk
 from npucore_litert.interpreter import LiteRtSession, details_of, missing_kernels, ports_of
 from npucore_litert.micro_check import check_in_micro
-from npucore_litert.options import LiteRtOptions
+from npucore_litert.options import Kernels, LiteRtOptions
 from npucore_litert.writer import SIGNATURE, Subgraph, lower, serialised
 
 FILE = "model.tflite"
@@ -88,5 +88,5 @@ class LiteRtStages:
 
     def _refused(self, subgraph: Subgraph) -> dict[str, str]:
         # XNNPACK leaves to the builtin kernels whatever it does not take.
-        kernels = "reference" if self._options.kernels == "reference" else "builtin"
+        kernels: Kernels = "reference" if self._options.kernels == "reference" else "builtin"
         return {**missing_kernels(subgraph, kernels), **subgraph.refused}

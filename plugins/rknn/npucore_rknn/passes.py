@@ -26,7 +26,7 @@ def pool_for_means(model: ir.Model) -> bool:
 
 def _is_over_the_sides(node: ir.Node) -> bool:
     data, listed = [*node.inputs, None][:2]
-    axes = listed.const_value.numpy() if listed and listed.const_value else None
-    axes = node.attributes.get_ints("axes", []) if axes is None else axes.tolist()
+    stated = node.attributes.get_ints("axes", [])
+    axes = listed.const_value.numpy().tolist() if listed and listed.const_value else stated
     is_image = data is not None and len(data.shape or ()) == 4 and data.dtype == ir.DataType.FLOAT
     return is_image and sorted(axis % 4 for axis in axes) == [2, 3]

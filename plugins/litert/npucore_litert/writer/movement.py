@@ -170,7 +170,7 @@ def _places(old: int, new: int, scale: float, transform: str, rounding: str | No
         "round_prefer_ceil": np.floor(places + 0.5 + 1e-6),
         "round_prefer_floor": np.ceil(places - 0.5 - 1e-6),
     }
-    return np.clip(rounded[rounding], 0, old - 1)
+    return np.asarray(np.clip(rounded[rounding], 0, old - 1))
 
 
 def _transposed(emit: Emitter, data: Tensor, order: Sequence[int]) -> Tensor:

@@ -1,6 +1,7 @@
 """Lower the operators that work along an axis: reductions, Softmax and the norms."""
 
 from dataclasses import replace
+from typing import Any
 
 from npucore import sdk
 from npucore_litert.writer.emitter import Emitter, operands, optional, require, values_of
@@ -49,7 +50,7 @@ def top_k(emit: Emitter, operation: sdk.Operation) -> list[Tensor]:
 def running_sum(emit: Emitter, operation: sdk.Operation) -> Tensor:
     """Return CumSum."""
     (data, axis), given = operands(operation), operation.attributes
-    options = {key: bool(given.get(key)) for key in ("exclusive", "reverse")}
+    options: dict[str, Any] = {key: bool(given.get(key)) for key in ("exclusive", "reverse")}
     return emit("CUMSUM", data, emit.indices(values_of(axis).item()), like=data, **options)
 
 
