@@ -7,7 +7,7 @@ from pathlib import Path
 from npucore.building.compile import PartCompiler
 from npucore.building.converted import Conversion, Converted
 from npucore.building.model_files import copy_models
-from npucore.building.quantize import QuantizedPart
+from npucore.building.parts import QuantizedPart
 from npucore.contracts.artifacts import Compiled, Placement
 from npucore.contracts.bundle import MANIFEST, Manifest, Part, Variant
 from npucore.contracts.costs import joined_costs, peaks_of
@@ -16,6 +16,7 @@ from npucore.contracts.precision import Precision
 from npucore.contracts.program import SOLE, Program, ProgramVariant, by_position
 from npucore.contracts.records import updated
 from npucore.host.digests import index_folder
+from npucore.host.progress import tracked
 from npucore.latency.layers import read_layers
 from npucore.latency.work import joined
 from npucore.runtime.manifests import ManifestWriter
@@ -35,7 +36,7 @@ def write_bundle(
     groups = by_position({name: one.on_target for name, one in program.variants.items()})
     if program.is_split:
         compiled = {}
-        for at, parts in groups.items():
+        for at, parts in tracked("Compiling the parts", groups.items(), len(groups)):
             (folder / _part_name(at)).mkdir()
             compiled[at] = compiler.compile(parts, folder / _part_name(at), f"_{at}")
             _write_manifest(compiled[at], folder / _part_name(at))
@@ -89,7 +90,7 @@ def _joined_parts(
         converted = conversion.variants[name]
         manifest = manifests.describe(
             files,
-            _joined_compiled(own, converted, folder),
+            _joined_compiled(own, converted, variant, folder),
             inputs=variant.inputs,
             outputs=variant.outputs,
             network_inputs=converted.whole.inputs,
@@ -111,7 +112,12 @@ def _steps_on_target(variant: ProgramVariant[QuantizedPart]) -> set[str]:
     return {step for part in variant.on_target.values() for step in part.fused_steps}
 
 
-def _joined_compiled(parts: Mapping[str, Variant], converted: Converted, folder: Path) -> Compiled:
+def _joined_compiled(
+    parts: Mapping[str, Variant],
+    converted: Converted,
+    variant: ProgramVariant[QuantizedPart],
+    folder: Path,
+) -> Compiled:
     each = [part.manifest.compiled for part in parts.values()]
     on_target = [f"{name}/{file}" for name, part in parts.items() for file in _shipped(part)]
     on_cpu = sorted(path.name for pattern in ("*.onnx", "*.data") for path in folder.glob(pattern))
@@ -126,8 +132,9 @@ def _joined_compiled(parts: Mapping[str, Variant], converted: Converted, folder:
             accelerator_nodes=node_count - cpu_nodes,
             cpu_nodes=cpu_nodes,
             fallback=fallback,
-            parts=len(converted.parts),
-            crossing_bytes=converted.crossing_bytes,
+            parts=len(parts) + sum(part.on_cpu for part in converted.parts),
+            crossing_bytes=converted.crossing_bytes
+            + sum(part.crossing_bytes for part in variant.on_target.values()),
         ),
         costs=joined_costs(part.costs for part in each),
         layer_costs={node: own for part in each for node, own in part.layer_costs.items()},

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from npucore.building.assemble import write_bundle
 from npucore.building.converted import Conversion, Converted
-from npucore.building.quantize import QuantizedPart, quantize_row
+from npucore.building.parts import QuantizedPart
+from npucore.building.quantize import quantize_row
 from npucore.building.verifying.faults import NodeFaultError
 from npucore.config.rows.failures import RowError, at_stage
 from npucore.config.rows.row import ResolvedRow
@@ -139,27 +140,32 @@ class Builder:
         row: ResolvedRow,
     ) -> None:
         """Quantize, compile and verify into `folder`, in place of any earlier attempt."""
-        project = self._project
-        shutil.rmtree(folder)
-        folder.mkdir()
-        for path in project.domain.bundle_files:
-            shutil.copyfile(path, folder / path.name)
-        project.workers.start_ahead(row)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            program = quantize_row(project, row, conversion, calibration, Path(scratch))
-            with project.progress.step(f"{row.name}: compiling"):
-                project.workers.start_ahead(row, 2 if self._verifies else 1)
-                self._compile(program, conversion, folder)
-            if self._verifies:
-                from npucore.building.verifying.verification import verify_row
+        from npucore.building.binaries import BinaryBudget
+        from npucore.building.verifying.verification import verify_row
 
+        project, budget = self._project, BinaryBudget(row)
+        project.workers.start_ahead(row)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as name:
+            scratch = Path(name)
+            while True:
+                program = quantize_row(project, row, conversion, calibration, scratch, budget.bytes)
+                with project.progress.step(f"{row.name}: compiling"):
+                    project.workers.start_ahead(row, 2 if self._verifies else 1)
+                    self._compile(program, conversion, folder)
+                if budget.is_met(program, folder):
+                    break
+            if self._verifies:
                 with project.progress.step(f"{row.name}: verifying"):
-                    verify_row(project, row, program, folder)
+                    verify_row(project, self._manifests, row, program, folder)
 
     def _compile(
         self, program: Program[QuantizedPart], conversion: Conversion, folder: Path
     ) -> None:
         project = self._project
+        shutil.rmtree(folder)
+        folder.mkdir()
+        for path in project.domain.bundle_files:
+            shutil.copyfile(path, folder / path.name)
         # The compiler needs several times the weights, beside this process.
         make_room_after(project.model.path)
         try:

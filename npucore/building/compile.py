@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from npucore.building.model_files import copy_quantized
-from npucore.building.quantize import QuantizedPart
+from npucore.building.parts import QuantizedPart
 from npucore.config.rows.failures import at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Compiled, Latency, Model, Quantized

@@ -1,25 +1,23 @@
 """Convert a model for one row: check it, rewrite what is refused, and split it."""
 
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npucore.building.converted import Converted, ModelPart, with_inherited_overrides
-from npucore.building.fusion import FusionPlan, fuse_into
+from npucore.building.fusion import FusionPlan
+from npucore.building.reviewing import Reviewer
 from npucore.config.rows.row import ResolvedRow
-from npucore.contracts.artifacts import Model, Quantized, Review, Rewritten, Verdict
+from npucore.contracts.artifacts import Model, Review, Rewritten, Verdict
 from npucore.contracts.errors import BackendError, listed
-from npucore.contracts.faults import GraphFacts
 from npucore.contracts.records import updated
-from npucore.contracts.tensors import TensorSpec
 from npucore.domains.vision.pipeline import Pipeline
 from npucore.graph import partition
 from npucore.graph.files import load_model
 from npucore.graph.rewriter import Rewriter
 from npucore.graph.state import tie_state
 from npucore.graph.storing import store_model
-from npucore.quant.adapting.indices import rounded_indices
 from npucore.runtime.workers.client import RowWorker
 
 _MOST_ROUNDS = 16
@@ -106,7 +104,9 @@ class _SupportChecker:
     def check(self, whole: Model) -> Converted:
         if self.row.is_cut:
             return self.split(whole, (), may_fall_back=False)
-        return Converted.unsplit(whole, self._review(whole, self.pipeline, whole.inputs))
+        return Converted.unsplit(
+            whole, Reviewer(self.row, self.worker, whole.inputs).review(whole, self.pipeline)
+        )
 
     def split(
         self, whole: Model, refused: tuple[Verdict, ...], *, may_fall_back: bool
@@ -134,7 +134,7 @@ class _SupportChecker:
                 parts.append(ModelPart(model=part, on_cpu=piece.on_cpu))
             plan = FusionPlan(whole, parts, self.pipeline)
             reviews = [
-                self._review(part.model, plan.of_part(at), whole.inputs)
+                Reviewer(self.row, self.worker, whole.inputs).review(part.model, plan.of_part(at))
                 for at, part in enumerate(parts)
                 if not part.on_cpu
             ]
@@ -161,24 +161,6 @@ class _SupportChecker:
             blocking=blocking,
             crossing_bytes=partition.crossing_bytes(partitions),
         )
-
-    def _review(
-        self, model: Model, pipeline: Pipeline, network_inputs: Sequence[TensorSpec]
-    ) -> Review:
-        row = self.row
-        with tempfile.TemporaryDirectory(dir=self.worker.process.folder) as scratch:
-            sketch = row.sketcher().sketch(model, Path(scratch))
-            fused = fuse_into(sketch, pipeline, network_inputs, row, Path(scratch))
-            return _with_rounded_indices(self.worker.stages.check(quantized=fused), sketch, row)
-
-
-def _with_rounded_indices(review: Review, sketch: Quantized, row: ResolvedRow) -> Review:
-    """Return the review with refusals for the nodes that are sure to round an index."""
-    if "Cast" not in sketch.source.nodes.values():
-        return review
-    graph, facts = load_model(sketch.source).graph, GraphFacts(sketch.plan.precisions, {})
-    refusals = {one.node: one for one in rounded_indices(graph, facts, row.recipe, row.rules)}
-    return updated(review, verdicts=[refusals.get(one.node, one) for one in review.verdicts])
 
 
 def _split_warnings(cpu_nodes: list[str], heavy_cuts: list[str]) -> list[str]:

@@ -1,14 +1,15 @@
 """Quantize a converted row into a program, for both the compiler and the simulation."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from npucore.building.converted import Conversion, Converted
+from npucore.building.converted import Conversion, Converted, ModelPart
 from npucore.building.fusion import FusionPlan, fuse_into
+from npucore.building.parts import FloatPart, QuantizedPart
 from npucore.config.rows.failures import at_stage
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Model, Quantized
@@ -27,48 +28,41 @@ if TYPE_CHECKING:
 _APART = "This row's quantizer takes one shape at a time, so the variants' encodings may differ."
 
 
-@dataclass(frozen=True)
-class FloatPart:
-    """A graph to quantize, with the samples as they reach it."""
-
-    model: Model
-    calibration: CachedCalibration | None
-
-
-@dataclass(frozen=True)
-class QuantizedPart:
-    """A graph for the target, with any pipeline steps that are fused into it."""
-
-    float_model: Model
-    quantized: Quantized
-    calibration: CachedCalibration | None
-    """The samples as `quantized` takes them, for a vendor's tool that needs some."""
-    fused_steps: frozenset[str] = frozenset()
-
-
 def quantize_row(
     project: Project,
     row: ResolvedRow,
     conversion: Conversion,
     calibration: CachedCalibration | None,
     scratch: Path,
+    binary_bytes: float | None = None,
 ) -> Program[QuantizedPart]:
-    """Return the row at its recipe's precisions. What is not cached is written under `scratch`."""
+    """Return the row at its recipe's precisions. What is not cached is written under `scratch`.
+
+    A graph whose weights exceed `binary_bytes` becomes several parts.
+    """
+    from npucore.building.binaries import cut_into_binaries  # ONNX is slow to import.
+
     row, pipeline = conversion.inheriting_overrides(row), project.pipeline.fusing(row.fuse)
     floats = {
         name: _float_parts(converted, calibration and calibration.for_variant(name))
         for name, converted in conversion.variants.items()
     }
-    parts: dict[str, dict[int, QuantizedPart]] = {name: {} for name in floats}
+    parts: dict[str, dict[int, list[QuantizedPart]]] = {name: {} for name in floats}
     with at_stage("quantize"):
         for at, alike in by_position(floats).items():
-            for name, quantized in quantize_alike(
-                project, row, row.quantizer(), alike, scratch
-            ).items():
-                _require_supported_precisions(quantized, row.rules, row.target or row.backend)
-                parts[name][at] = QuantizedPart(
-                    alike[name].model, quantized, alike[name].calibration
-                )
+            results = quantize_alike(project, row, row.quantizer(), alike, scratch)
+            wholes = {
+                name: QuantizedPart(part.model, results[name], part.calibration)
+                for name, part in alike.items()
+            }
+            for name, whole in wholes.items():
+                _require_supported_precisions(whole.quantized, row.rules, row.target or row.backend)
+                parts[name][at] = [whole]
+            if binary_bytes is not None:
+                for name, own in cut_into_binaries(
+                    wholes, binary_bytes, row.rules, scratch
+                ).items():
+                    parts[name][at] = own
         variants = {
             name: _with_fused_steps(converted, parts[name], pipeline, row, scratch)
             for name, converted in conversion.variants.items()
@@ -137,17 +131,20 @@ def _float_parts(converted: Converted, samples: CachedCalibration | None) -> dic
 
 def _with_fused_steps(
     converted: Converted,
-    on_target: Mapping[int, QuantizedPart],
+    on_target: Mapping[int, Sequence[QuantizedPart]],
     pipeline: Pipeline,
     row: ResolvedRow,
     scratch: Path,
 ) -> ProgramVariant[QuantizedPart]:
     """Return one variant, with the fused steps in its outer parts or else in parts of their own."""
-    plan = FusionPlan(converted.whole, converted.parts, pipeline)
-    links: list[tuple[Model, QuantizedPart | None]] = [(m, None) for m in plan.ahead_on_cpu()]
+    pieces: list[tuple[ModelPart, QuantizedPart | None]] = []
     for at, piece in enumerate(converted.parts):
-        part = on_target.get(at)
-        if part is not None:
+        binaries = [(ModelPart(model=one.float_model), one) for one in on_target.get(at, ())]
+        pieces += binaries or [(piece, None)]
+    plan = FusionPlan(converted.whole, [piece for piece, _ in pieces], pipeline)
+    links: list[tuple[Model, QuantizedPart | None]] = [(m, None) for m in plan.ahead_on_cpu()]
+    for at, (piece, given) in enumerate(pieces):
+        if (part := given) is not None:
             own = plan.of_part(at)
             quantized = fuse_into(part.quantized, own, converted.whole.inputs, row, scratch)
             samples = part.calibration

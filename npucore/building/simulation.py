@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from npucore.building.quantize import QuantizedPart
+from npucore.building.parts import QuantizedPart
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Execution
 from npucore.contracts.errors import BackendError

@@ -86,6 +86,7 @@ class DeploymentConfig(Settings):
     cuts: Names = ()
     cpu_until: Names = ()
     boundaries: Names = ()
+    max_binary_mb: float | None = Field(None, gt=0, le=1e9)
     fuse: Names = ()
     samples: PositiveInt | None = None
     quantization: Quantization = Quantization()

@@ -138,6 +138,9 @@ class Quantized(Record):
     fusion: Fusion | None = None
     """The pipeline steps that the models contain, as nodes under preprocess/ and postprocess/."""
 
+    crossings: tuple[str, ...] = ()
+    """The inputs and outputs that pass between binaries, where the compiler should keep integers."""
+
     origins: dict[str, str] = {}
     """The node of `source` that each added node of `model` serves, by the added node's name."""
 

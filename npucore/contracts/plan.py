@@ -208,6 +208,17 @@ class Plan(Record):
         with np.load(str(self.block_file), allow_pickle=False) as archive:
             return np.asarray(archive[f"{weight}.npy"])
 
+    def only(self, nodes: Collection[str], tensors: Collection[str]) -> Self:
+        """Return the decisions about a part of the model, given its nodes and tensors."""
+        names = dict.fromkeys(("precisions", "symmetric_reads", "fused"), nodes)
+        names |= dict.fromkeys(("activations", "conversions", "constants", "blocks"), tensors)
+        kept = {
+            key: {name: entry for name, entry in getattr(self, key).items() if name in wanted}
+            for key, wanted in names.items()
+        }
+        narrowed = frozenset(read for read in self.narrowed if read[0] in nodes)
+        return self.model_copy(update=kept | {"narrowed": narrowed})
+
     def state_encodings(self, state: Mapping[str, str]) -> dict[str, Encoding]:
         """Return the encoding of each state input that shares one with its output."""
         return {

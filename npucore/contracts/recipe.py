@@ -143,6 +143,9 @@ class TargetRules:
     vendor_algorithms: tuple[str, ...] = ()
     """The algorithms of `quantizer: vendor`."""
 
+    max_binary_mb: float | None = None
+    """The largest compiled file that the target loads. A larger model is cut into several."""
+
     wants_samples: bool = False
     """Whether the compiler needs some calibration samples even when the plan is npucore's."""
 

@@ -1,6 +1,6 @@
 """Find a tensor's cone: the nodes that compute it from some earlier tensors."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -12,12 +12,18 @@ from npucore.graph.editing import subgraphs
 
 @dataclass(frozen=True)
 class Cone:
-    """Holds the nodes that compute `result`, in order, and the values that they read."""
+    """Holds the nodes that compute `results`, in order, and the values that they read."""
 
-    result: ir.Value
+    results: Sequence[ir.Value]
     nodes: list[ir.Node]
     inputs: list[ir.Value]
     constants: list[ir.Value]
+
+    @property
+    def result(self) -> ir.Value:
+        """Return the only result."""
+        (result,) = self.results
+        return result
 
     def as_onnx(self, model: ir.Model, replaced: Mapping[str, Array] | None = None) -> bytes:
         """Return the cone as a model, in which the constants in `replaced` have other contents."""
@@ -26,7 +32,7 @@ class Cone:
             [ir.serde.serialize_node(node) for node in self.nodes],
             "cone",
             [ir.serde.serialize_value(value) for value in self.inputs],
-            [ir.serde.serialize_value(self.result)],
+            [ir.serde.serialize_value(value) for value in self.results],
             [
                 onnx.numpy_helper.from_array(others.get(str(v.name), v.const_value.numpy()), v.name)
                 for v in self.constants
@@ -44,15 +50,20 @@ class Cone:
 
 def cone_of(result: ir.Value, stops: Container[ir.Value]) -> Cone:
     """Return the cone of `result`, which starts at `stops` and at the model's inputs."""
-    cone, seen = Cone(result, [], [], []), set[object]()
-    waiting: list[ir.Value | ir.Node] = [result]
+    return cone_of_all([result], stops)
+
+
+def cone_of_all(results: Sequence[ir.Value], stops: Container[ir.Value]) -> Cone:
+    """Do as `cone_of` does, for several results."""
+    cone, seen, ends = Cone(results, [], [], []), set[object](), set(results)
+    waiting: list[ir.Value | ir.Node] = [*reversed(results)]
     while waiting:
         item = waiting.pop()
         if isinstance(item, ir.Node):  # All that it reads has been placed by now.
             cone.nodes.append(item)
             continue
         node = item.producer()
-        if item.const_value is not None or node is None or (item in stops and item is not result):
+        if item.const_value is not None or node is None or (item in stops and item not in ends):
             if item not in seen:
                 (cone.inputs if item.const_value is None else cone.constants).append(item)
             seen.add(item)

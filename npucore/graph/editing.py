@@ -7,6 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from npucore.contracts.tensors import Array
+from npucore.graph.stored_tensors import LARGE_TENSOR_BYTES, is_large, packed_in_store
+from npucore.host.store import open_store
 
 
 def constant(value: ir.Value | None) -> Array | None:
@@ -58,6 +60,7 @@ class Editor:
         self.graph = model.graph
         self.absorbed: dict[str, str] = {}
         """The node that now does the work of each node that was merged away."""
+        self._store = open_store() if is_large(model.graph) else None
         self._next_suffix: dict[str, int] = {}
         self._taken: set[str | None] = set()
         for graph in model.graphs():
@@ -74,9 +77,16 @@ class Editor:
         self._taken.add(name)
         return name
 
+    def tensor_of(self, content: Array, name: str | None) -> ir.TensorProtocol:
+        """Return a constant's content as a tensor. A large model's goes to disk at once."""
+        tensor = ir.Tensor(np.asarray(content), name=name)
+        if self._store is None or tensor.nbytes < LARGE_TENSOR_BYTES:
+            return tensor
+        return packed_in_store(tensor, self._store, name)
+
     def add_constant(self, name: str, content: Array) -> ir.Value:
         """Return a new initializer that holds `content`."""
-        tensor = ir.Tensor(np.asarray(content), name=self.fresh(name))
+        tensor = self.tensor_of(content, self.fresh(name))
         value = ir.val(tensor.name, tensor.dtype, content.shape, const_value=tensor)
         self.graph.register_initializer(value)
         return value
@@ -85,7 +95,7 @@ class Editor:
         """Give `node` a constant input that no other node shares."""
         old = operand(node, index)
         if old is not None and old.is_initializer() and sole_reader(old) is node:
-            old.const_value = ir.tensor(content, name=old.name)
+            old.const_value = self.tensor_of(content, old.name)
             old.shape, old.dtype = ir.Shape(content.shape), old.const_value.dtype
             return
         node.resize_inputs(max(len(node.inputs), index + 1))

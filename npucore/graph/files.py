@@ -10,8 +10,9 @@ from npucore.contracts.artifacts import Model
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import TensorSpec
 from npucore.graph.layouts import hidden_layout
+from npucore.graph.packing import remove_unpacking_nodes
 from npucore.graph.state import state_of
-from npucore.graph.weights import mapped
+from npucore.graph.stored_tensors import mapped
 from npucore.host.digests import digest, file_digest
 from npucore.host.files import naming_in_errors
 
@@ -35,6 +36,7 @@ def read_onnx(path: Path) -> ir.Model:
             tensor.release()
         elif isinstance(tensor, ir.ExternalTensor):
             value.const_value = mapped(tensor)
+    remove_unpacking_nodes(model)
     return model
 
 

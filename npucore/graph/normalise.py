@@ -41,7 +41,8 @@ from npucore.graph.passes.padding import fold_pads
 from npucore.graph.passes.quantization import lift_encodings
 from npucore.graph.passes.zero_tests import replace_sums_in_zero_tests
 from npucore.graph.rewrites.applying import agree
-from npucore.graph.sessions import cpu_session, infer
+from npucore.graph.segments import session_for
+from npucore.graph.sessions import infer
 from npucore.graph.state import expand_ties, require_feedable, tie_state
 from npucore.graph.storing import store_model, store_onnx, store_outline
 
@@ -248,7 +249,7 @@ def _is_random(graph: ir.Graph) -> bool:
 
 def _run_original(source: Path, repaired: Path | None, sample: Sample) -> Sample:
     try:
-        outputs = infer(cpu_session(repaired or source, optimise=False), sample)
+        outputs = infer(session_for(repaired or source, optimise=False), sample)
     except Exception as error:
         raise InputError(
             f"{source}: ONNX Runtime cannot run this model, so there is no reference: {error} "
@@ -266,7 +267,7 @@ def _require_same_outputs(
     advice = "This is a fault in npucore: please report it, with the model if you can."
     advice = "Try it without the extensions' passes." if has_passes else advice
     try:
-        actual = infer(cpu_session(model.path, optimise=False), sample)
+        actual = infer(session_for(model.path, optimise=False), sample)
     except Exception as error:
         raise InputError(f"{source}: no longer runs once normalised: {error} {advice}") from error
     for name, output in expected.items():

@@ -43,7 +43,12 @@ def session_options() -> Any:
 
 
 def cpu_session(
-    model: Path | bytes, *, optimise: bool = True, fuses_integers: bool = True, threads: int = 0
+    model: Path | bytes,
+    *,
+    optimise: bool = True,
+    fuses_integers: bool = True,
+    threads: int = 0,
+    keeps_buffers: bool = True,
 ) -> Any:
     """Return an `onnxruntime.InferenceSession` on the CPU, which reports failures by raising."""
     import onnxruntime
@@ -55,6 +60,7 @@ def cpu_session(
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # A pattern is one block for the whole run. Reusing freed buffers keeps to the CPU's cache.
     options.enable_mem_pattern = False
+    options.enable_cpu_mem_arena = keeps_buffers
     options.add_session_config_entry("session.disable_quant_qdq", str(int(not fuses_integers)))
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

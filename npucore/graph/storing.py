@@ -7,7 +7,15 @@ import onnx_ir as ir
 
 from npucore.contracts.artifacts import Model
 from npucore.graph.files import NEWEST_IR_VERSION, model_at
-from npucore.graph.weights import MappedWeights
+from npucore.graph.packing import with_unpacking_nodes
+from npucore.graph.stored_tensors import (
+    LARGE_TENSOR_BYTES,
+    PackedWeights,
+    in_store,
+    is_large,
+    packed_in_store,
+)
+from npucore.host.progress import tracked
 from npucore.host.store import Store, open_store
 
 _LEAST_BYTES_FOR_A_FILE = 16 << 10
@@ -17,10 +25,13 @@ def store_onnx(graph: ir.Model) -> Path:
     """Return the graph's file in the store. From then on, `graph` reads its weights from there."""
     store = open_store()
     graph.ir_version = min(graph.ir_version, NEWEST_IR_VERSION)
-    for value in (value for inner in graph.graphs() for value in inner.initializers.values()):
+    values = [value for inner in graph.graphs() for value in inner.initializers.values()]
+    packs = is_large(graph.graph)
+    for value in tracked("Storing the weights", values, len(values)):
         if value.const_value is not None:
-            value.const_value = _stored(value.const_value, store, str(value.name))
-    return store.add("graph", ir.to_proto(graph).SerializeToString())
+            is_packed = packs and value.graph is graph.graph
+            value.const_value = _stored(value.const_value, store, str(value.name), packs=is_packed)
+    return store.add("graph", ir.to_proto(with_unpacking_nodes(graph)).SerializeToString())
 
 
 def store_model(graph: ir.Model) -> Model:
@@ -38,22 +49,22 @@ def store_outline(graph: ir.Model) -> Model:
             shape = tensor.shape.numpy()
             empty = onnx.TensorProto(name=value.name, data_type=tensor.dtype, dims=shape)
             value.const_value = ir.serde.TensorProtoTensor(empty)
-        elif isinstance(tensor, ir.ExternalTensor):
+        elif isinstance(tensor, ir.ExternalTensor | PackedWeights):
             value.const_value = ir.tensor(tensor.numpy().copy(), name=value.name)
     path = open_store().add("graph", ir.to_proto(outline).SerializeToString())
     return model_at(path, outline, path.stem)
 
 
-def _stored(tensor: ir.TensorProtocol, store: Store, name: str) -> ir.TensorProtocol:
-    is_external = isinstance(tensor, ir.ExternalTensor)
+def _stored(
+    tensor: ir.TensorProtocol, store: Store, name: str, *, packs: bool
+) -> ir.TensorProtocol:
     if tensor.dtype == ir.DataType.STRING or tensor.nbytes < _LEAST_BYTES_FOR_A_FILE:
-        return ir.tensor(tensor.numpy().copy(), name=name) if is_external else tensor
-    if isinstance(tensor, ir.ExternalTensor) and Path(tensor.base_dir) == store.path:
-        file = str(tensor.location)
-    else:
-        file = store.add("weights", tensor.tobytes()).name
-        if isinstance(tensor, ir.ExternalTensor):
-            tensor.release()
-    shape = ir.Shape(tensor.shape.numpy())
-    place = file, 0, tensor.nbytes
-    return MappedWeights(*place, tensor.dtype, shape=shape, name=name, base_dir=store.path)
+        is_elsewhere = isinstance(tensor, ir.ExternalTensor | PackedWeights)
+        return ir.tensor(tensor.numpy().copy(), name=name) if is_elsewhere else tensor
+    if isinstance(tensor, PackedWeights) and (
+        packs or isinstance(tensor.packed, ir.ExternalTensor)
+    ):
+        return PackedWeights(in_store(tensor.packed, store, name), tensor.scales)
+    if packs and tensor.nbytes >= LARGE_TENSOR_BYTES:
+        return packed_in_store(tensor, store, name)
+    return in_store(tensor, store, name)

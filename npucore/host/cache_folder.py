@@ -16,7 +16,7 @@ from npucore.host.files import NO_ROOM, require_unicode
 from npucore.host.leases import Leases, is_free
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "NPUCORE_CACHE_DIR", "NPUCORE_CACHE_LIMIT"
-PARTIAL = ".partial"
+PARTIAL, RETIRED = ".partial", ".retired"
 _DEFAULT_LIMIT = "20GB"
 KEY_LENGTH = 32  # 128 bits are plenty, and Windows limits the length of a path.
 STORED_FILE = re.compile(rf"(?:graph|weights)-[0-9a-f]{{{KEY_LENGTH}}}\.(?:onnx|data)")
@@ -127,7 +127,7 @@ class CacheFolder:
                 if (name := STORED_FILE.match(partial.name)) and name[0] not in in_use:
                     with suppress(OSError):
                         partial.unlink()
-        for retired in self._ours(".retired"):  # This is the slow part, so nobody waits for it.
+        for retired in self._ours(RETIRED):  # This is the slow part, so nobody waits for it.
             shutil.rmtree(retired, ignore_errors=True)
 
     def _retire(self, name: str) -> bool:
@@ -137,7 +137,7 @@ class CacheFolder:
             if path.parent == self.store:
                 path.unlink()
             else:
-                path.rename(self.path_of("old", uuid.uuid4().hex).with_suffix(".retired"))
+                path.rename(self.path_of("old", uuid.uuid4().hex).with_suffix(RETIRED))
         except OSError:  # Windows refuses while some program has one of its files open.
             return not path.exists()
         return True

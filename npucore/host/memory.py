@@ -18,6 +18,11 @@ def make_room(weight_bytes: int) -> None:
     if weight_bytes < _LARGE_BYTES:
         return
     gc.collect()
+    return_freed_memory()
+
+
+def return_freed_memory() -> None:
+    """Hand the system the memory that glibc has kept."""
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
     if trim is not None:
         trim(0)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self, TypeVar
 
 from rich import progress
@@ -11,6 +12,8 @@ from rich.table import Column
 
 _ItemT = TypeVar("_ItemT")
 _SECONDS_BETWEEN_LINES = 15
+_SLOW_SECONDS = 2
+_current: ContextVar["Progress | None"] = ContextVar("progress", default=None)
 
 
 class Progress:
@@ -48,24 +51,39 @@ class Progress:
         finally:
             self._bars.remove_task(task)
 
-    def track(self, title: str, items: Iterable[_ItemT], total: int) -> Iterator[_ItemT]:
-        """Yield the items, and show how many are done and how much time is left."""
+    def track(
+        self, title: str, items: Iterable[_ItemT], total: int, before: int = 0
+    ) -> Iterator[_ItemT]:
+        """Yield the items, and show the time that is left. `before` more are done already."""
         start = last_line = time.monotonic()
         with self.step(title, total) as task:
-            for done, item in enumerate(items, 1):
+            self._bars.advance(task, before)
+            for done, item in enumerate(items, before + 1):
                 yield item
                 self._bars.advance(task)
                 now = time.monotonic()
                 if not self._has_bars and now - last_line > _SECONDS_BETWEEN_LINES:
                     last_line = now
-                    left = (now - start) / done * (total - done)
+                    left = (now - start) / (done - before) * (total - done)
                     self._console.print(f"{title}: {done}/{total}, {left:.0f} s left")
 
     def __enter__(self) -> Self:
+        self._outer = _current.get()
+        _current.set(self)
         if self._has_bars:
             self._bars.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        _current.set(self._outer)
         if self._has_bars:
             self._bars.stop()
+
+
+def tracked(title: str, items: Iterable[_ItemT], total: int) -> Iterator[_ItemT]:
+    """Yield the items. If they turn out to be slow, the running command shows their progress."""
+    start, bars, rest = time.monotonic(), _current.get(), iter(items)
+    for done, item in enumerate(rest, 1):
+        yield item
+        if bars is not None and done < total and time.monotonic() - start > _SLOW_SECONDS:
+            yield from bars.track(title, rest, total, done)

@@ -19,7 +19,7 @@ from npucore.contracts.tensors import Array, NamedSamples, Sample, TensorSpec
 from npucore.data.source import spread
 from npucore.domains.dataset import Dataset, Tracker
 from npucore.domains.vision.pipeline import Pipeline
-from npucore.graph.sessions import cpu_session, infer, onnxruntime_version
+from npucore.graph.sessions import infer, onnxruntime_version
 from npucore.host.cache import Cache
 from npucore.host.keys import key_of
 from npucore.host.progress import Progress
@@ -39,6 +39,8 @@ class _PartOfSplit:
     part: Model
     earlier_parts: Sequence[Model]
     whole: Model
+    measured: Model
+    """The part that the quantizer saw, of which `part` may be a piece."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,13 @@ class CachedCalibration:
 
     def for_part(self, part: Model, earlier_parts: Sequence[Model], whole: Model) -> Self:
         """Return the samples as they reach one part of the converted model `whole`."""
-        return replace(self, split=_PartOfSplit(part, earlier_parts, whole))
+        return replace(self, split=_PartOfSplit(part, earlier_parts, whole, part))
+
+    def behind(self, pieces: Sequence[Model], piece: Model) -> Self:
+        """Return the samples as they reach `piece`, after the earlier pieces of this part."""
+        assert self.split is not None
+        earlier = [*self.split.earlier_parts, *pieces]
+        return replace(self, split=replace(self.split, part=piece, earlier_parts=earlier))
 
     def samples(self) -> Iterator[Sample]:
         """Yield the model's inputs for each inference."""
@@ -97,13 +105,13 @@ class CachedCalibration:
         preparer = self.dataset.preparer
         if not (preparer.variants or preparer.state or preparer.pipeline.tiling):
             return list(replace(self, dataset=self.dataset.pick(positions)).samples())
-        wanted = islice(enumerate(self.samples()), max(positions) + 1)
-        found = {at: sample for at, sample in wanted if at in positions}
-        return [found[at] for at in positions if at in found]
+        wanted = islice(enumerate(self._inferences()), max(positions) + 1)
+        found = {at: inference for at, inference in wanted if at in positions}
+        return [sample for _, sample in self._at_part(found[at] for at in positions if at in found)]
 
     @property
     def _place(self) -> tuple[str, ...]:
-        return self.whole.digest, self.split.part.digest if self.split else ""
+        return self.whole.digest, self.split.measured.digest if self.split else ""
 
     def moments(self, model: Model) -> Mapping[str, LayerMoments]:
         """Return the moments of the input of each layer that has constant weights."""
@@ -135,7 +143,10 @@ class CachedCalibration:
         from npucore.quant.statistics.calibrating import calibrate
 
         samples = self._varying(self._named(partial(self.progress.track, "Calibrating")))
-        return calibrate(model, samples, self.count, moments_folder)
+        work = partial(
+            self.cache.unchecked_folder, "calibrating", self, model, bool(moments_folder)
+        )
+        return calibrate(model, samples, self.count, moments_folder, work)
 
     @cached_property
     def own_inferences(self) -> int:
@@ -169,15 +180,24 @@ class CachedCalibration:
         return sum(count for _, count in self._shares)
 
     def _named(self, track: Tracker | None = None) -> NamedSamples:
-        inferences = (
+        return self._at_part(self._inferences(track))
+
+    def _inferences(self, track: Tracker | None = None) -> NamedSamples:
+        return (
             inference
             for dataset, count in self._shares
             for inference in inferences_of(dataset, self.whole, self.variants, count, track)
         )
+
+    def _at_part(self, inferences: NamedSamples) -> NamedSamples:
+        from npucore.graph.segments import session_for  # ONNX is slow to import.
+
         if self.split is None:
             yield from inferences
             return
-        sessions = [(part, cpu_session(part.path)) for part in self.split.earlier_parts]
+        sessions = [
+            (part, session_for(part.path, is_one_of_many=True)) for part in self.split.earlier_parts
+        ]
         ahead = [*self.whole.inputs, *(spec for part, _ in sessions for spec in part.outputs)]
         unread = {spec.name for spec in ahead} - {spec.name for spec in self.split.part.inputs}
         for where, inputs in inferences:

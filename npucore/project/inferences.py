@@ -12,7 +12,7 @@ from npucore.data.inputs import PreparedInput
 from npucore.data.source import spread
 from npucore.data.variants import Variants, resized
 from npucore.domains.dataset import Dataset, Tracker
-from npucore.graph.sessions import cpu_session, infer
+from npucore.graph.sessions import infer
 
 _STEPS_OF_A_SEQUENCE = 4
 
@@ -21,7 +21,9 @@ def float_runner(
     paths: Mapping[str, Path], variants: Variants, most_open: int | None = None
 ) -> Callable[[Sample], Sample]:
     """Return a function that runs the ONNX file of each sample's variant."""
-    session_of = lru_cache(most_open)(cpu_session)
+    from npucore.graph.segments import session_for  # ONNX is slow to import.
+
+    session_of = lru_cache(most_open)(session_for)
     return lambda sample: infer(session_of(paths[variants.name_of(sample)]), sample)
 
 

@@ -74,6 +74,11 @@ class Layer:
         """Return the weights as [groups, outputs of a group, patch]."""
         return self.as_matrices(self.weight)
 
+    @property
+    def matrix_shape(self) -> tuple[int, ...]:
+        """Return the shape of `matrices`, without reading them."""
+        return self.as_matrices(np.broadcast_to(False, self.weight_shape)).shape
+
     def as_matrices(self, weight: Array) -> Array:
         """Return an array of the weights' shape as [groups, outputs of a group, patch]."""
         if self.node.op_type == "ConvTranspose":
@@ -115,7 +120,7 @@ class Layer:
 
     def spread_back(self, gradient: Array) -> Array:
         """Return the gradient of a convolution's input, given that of its output."""
-        batch, (groups, outputs, _) = len(gradient), self.matrices.shape
+        batch, (groups, outputs, _) = len(gradient), self.matrix_shape
         weights = self.matrices.reshape(groups, outputs, -1, self.taps).swapaxes(1, 2)
         result = np.zeros(static_shape(self.source) or (), np.float32)
         for tap, rows in enumerate(itertools.product(*self._sources)):

@@ -4,16 +4,24 @@ Every writer then gets the same integers by plain rounding, and so does a vendor
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 from npucore.contracts.plan import Encoding, Plan
+from npucore.contracts.records import Record
 from npucore.contracts.tensors import Array
 from npucore.graph.editing import constant, operand
-from npucore.graph.weights import set_lazy_weights
+from npucore.graph.stored_tensors import PackedWeights, is_large
+from npucore.graph.weights import set_weights
+from npucore.host.cache import Cache
+from npucore.host.digests import sample_digest
+from npucore.host.progress import tracked
+from npucore.host.store import open_store
 from npucore.host.threads import map_on_all_cores
 from npucore.quant import block_grid
 from npucore.quant.algorithms.adaptive_rounding import plan_turns, round_adaptively
@@ -35,7 +43,7 @@ def add_missing_biases(context: QuantizerContext) -> None:
         for layer in _layers(context):
             takes_bias = layer.node.op_type != "MatMul" and not context.block_size(layer.node)
             if takes_bias and operand(layer.node, 2) is None:
-                groups, outputs, _ = layer.matrices.shape
+                groups, outputs, _ = layer.matrix_shape
                 context.editor.set_constant(layer.node, 2, np.zeros(groups * outputs, np.float32))
 
 
@@ -50,13 +58,64 @@ def refine_layers(context: QuantizerContext, plan: Plan) -> None:
             layer
         )
     refined = partial(_refined, context, plan)
+    if is_large(context.editor.graph):
+        refined = partial(_refined_once, Cache(), context, plan)
     results = chain(map_on_all_cores(refined, small), map(refined, large))
-    for layer, (steps, bias) in zip(small + large, results, strict=True):
-        if steps is not None:  # As integers, the model's weights take a quarter of the memory.
-            restored = partial(_restored, steps, _encoding(plan, layer))
-            set_lazy_weights(context.editor, layer.node, steps.shape, restored)
+    rounded = tracked("Rounding the layers", results, len(layers))
+    for layer, (steps, bias) in zip(small + large, rounded, strict=True):
+        if steps is not None:
+            set_weights(
+                context.editor, layer.node, _weights(context, steps, _encoding(plan, layer))
+            )
         if bias is not None:
             context.editor.set_constant(layer.node, 2, bias)
+
+
+class _Kept(Record):
+    steps: Path | None
+    dtype: str
+    bias: list[float] | None
+
+
+def _refined_once(
+    cache: Cache, context: QuantizerContext, plan: Plan, layer: Layer
+) -> tuple[Array | None, Array | None]:
+    """Do as `_refined` does, and keep the result, so that an interrupted build goes on from it."""
+    arrays = {"weights": layer.weight, "bias": constant(bias_of(layer.node))}
+    if layer.name in context.observed:
+        moments = context.moments(layer)
+        arrays |= {
+            "mean": moments.mean,
+            "covariance": moments.covariance,
+            "n": np.array(moments.count),
+        }
+    inputs = (
+        sample_digest({name: array for name, array in arrays.items() if array is not None}),
+        (
+            layer.node.op_type,
+            layer.weight_shape,
+            layer.matrix_shape,
+            context.block_size(layer.node),
+        ),
+        (_encoding(plan, layer), plan.activations[str(layer.source.name)]),
+        (context.recipe.algorithms, context.rules.scheme(16).block_scales),
+    )
+    kept = cache.step(
+        "rounded", _keep, inputs, refine=partial(_refined, context, plan, layer)
+    ).value
+    steps = np.memmap(kept.steps, kept.dtype, "r", shape=layer.weight_shape) if kept.steps else None
+    return steps, None if kept.bias is None else np.array(kept.bias, np.float32)
+
+
+def _keep(
+    folder: Path, inputs: object, *, refine: Callable[[], tuple[Array | None, Array | None]]
+) -> _Kept:
+    steps, bias = refine()
+    return _Kept(
+        steps=None if steps is None else open_store().add("weights", steps.tobytes()),
+        dtype="" if steps is None else steps.dtype.name,
+        bias=None if bias is None else bias.tolist(),
+    )
 
 
 def _refined(
@@ -97,9 +156,11 @@ def _encoding(plan: Plan, layer: Layer) -> Encoding:
     return plan.constants[str(getattr(layer.node.inputs[1], "name", ""))]
 
 
-def _restored(steps: Array, encoding: Encoding) -> Array:
+def _weights(context: QuantizerContext, steps: Array, encoding: Encoding) -> ir.TensorProtocol:
+    """Return float weights that stay integers, a quarter of the size, until they are read."""
     shape = [-1 if axis == encoding.axis else 1 for axis in range(steps.ndim)]
-    return np.asarray(steps * np.array(encoding.scale, np.float32).reshape(shape))
+    scales = np.array(encoding.scale, np.float32).reshape(shape)
+    return PackedWeights(context.editor.tensor_of(steps, None), scales)
 
 
 def _layers(context: QuantizerContext) -> Iterator[Layer]:

@@ -163,7 +163,8 @@ def test_gradients_are_those_of_finite_differences():
     session = cpu_session(ir.to_proto(model).SerializeToString())
     x, nudge = random.standard_normal((2, 2, 4, 6), np.float32)
     seed = random.standard_normal((8, 3), np.float32)
-    found = dict(gradients(graph, {"x": x, **infer(session, {"x": x})}, {y: seed}, random))
+    found = {y: seed}
+    assert list(gradients(graph, {"x": x, **infer(session, {"x": x})}, found, random))
     above, below = (infer(session, {"x": x + step * nudge})["y"] for step in (0.005, -0.005))
     expected = ((above - below) * seed).sum() / 0.01
     assert (found[graph.inputs[0]] * nudge).sum() == pytest.approx(expected, rel=0.01)

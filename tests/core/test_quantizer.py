@@ -186,7 +186,9 @@ def test_the_statistics_are_the_same_with_and_without_moments(tmp_path):
     model = operator_zoo()
     samples = [("sample", sample) for sample in rows_of(samples_for(model, 8))]
     plain = normalised(model, tmp_path).model
-    alone, beside = (calibrate(plain, samples, 8, folder).statistics for folder in (None, tmp_path))
+    alone, beside = (
+        calibrate(plain, samples, 8, folder, None).statistics for folder in (None, tmp_path)
+    )
     assert alone.keys() == beside.keys()
     for name, seen in alone.items():
         np.testing.assert_equal(vars(seen), vars(beside[name]))

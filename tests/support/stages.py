@@ -36,7 +36,7 @@ class _Calibration:
         self._scratch = scratch
 
     def statistics(self, model):
-        return calibrate(model, self._named, len(self._named), None).statistics
+        return calibrate(model, self._named, len(self._named), None, work_folder).statistics
 
     def samples(self):
         return (sample for _, sample in self._named)
@@ -50,7 +50,7 @@ class _Calibration:
 
     def moments(self, model):
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        calibrate(model, self._named, len(self._named), folder)
+        calibrate(model, self._named, len(self._named), folder, work_folder)
         return StoredMoments(folder)
 
 
@@ -78,3 +78,7 @@ def worst_sqnr(model, result):
     expected, actual = run_onnx(model, samples), run_onnx(result.simulation.path, samples)
     assert [(n, a.dtype) for n, a in expected.items()] == [(n, a.dtype) for n, a in actual.items()]
     return min(sqnr(expected[name], actual[name]) for name in expected)
+
+
+def work_folder():
+    return Path(tempfile.mkdtemp())

@@ -10,7 +10,8 @@ from npucore.analysis.diagnosis.culprits import name_culprits, user_node
 from npucore.analysis.diagnosis.replay import Replay
 from npucore.analysis.diagnosis.rounded_tensors import rounded_tensors
 from npucore.building.converted import Conversion, Converted
-from npucore.building.quantize import FloatPart, quantize_alike
+from npucore.building.parts import FloatPart
+from npucore.building.quantize import quantize_alike
 from npucore.building.verifying.divergence import add_taps, tap_names
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Quantized

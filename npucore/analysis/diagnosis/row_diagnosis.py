@@ -16,7 +16,8 @@ from npucore.analysis.diagnosis.survey import Survey
 from npucore.building.builder import Builder
 from npucore.building.converted import Conversion
 from npucore.building.fusion import with_fused_steps
-from npucore.building.quantize import QuantizedPart, quantize_row
+from npucore.building.parts import QuantizedPart
+from npucore.building.quantize import quantize_row
 from npucore.building.simulation import Simulation
 from npucore.building.verifying.divergence import tap_names
 from npucore.building.verifying.samples import affordable_samples

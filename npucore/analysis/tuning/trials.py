@@ -15,8 +15,9 @@ from npucore.analysis.tuning.promotions import Promotion, bit_operations, prices
 from npucore.building.assemble import whole_workload
 from npucore.building.builder import Builder
 from npucore.building.converted import Conversion
+from npucore.building.parts import QuantizedPart
 from npucore.building.pricing import quote
-from npucore.building.quantize import QuantizedPart, quantize_row
+from npucore.building.quantize import quantize_row
 from npucore.building.simulation import Simulation
 from npucore.config.gates import COST_GATES
 from npucore.config.rows.failures import RowError, at_stage

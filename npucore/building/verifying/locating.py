@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from npucore.building.quantize import QuantizedPart
+from npucore.building.parts import QuantizedPart
 from npucore.building.verifying.deviation import Deviation, Run, find_deviation
 from npucore.building.verifying.divergence import mismatches, node_behind, tap_names
 from npucore.building.verifying.faults import NodeFaultError
@@ -23,7 +23,8 @@ from npucore.contracts.program import SOLE
 from npucore.contracts.tensors import Sample
 from npucore.graph.files import load_model
 from npucore.graph.output_kinds import output_kinds
-from npucore.graph.sessions import cpu_session, infer
+from npucore.graph.segments import session_for
+from npucore.graph.sessions import infer
 from npucore.metrics.fidelity import squared_error
 from npucore.project.project import Project
 from npucore.quant.emulation.emulator import Emulation, emulate
@@ -163,7 +164,7 @@ def _deviation(
     simulated: Sequence[Sample],
     outputs: Sequence[Sample],
 ) -> Deviation | None:
-    reference = cpu_session(quantized.source.path)
+    reference = session_for(quantized.source.path)
     kinds = output_kinds(load_model(quantized.source).graph)
     counted = [name for name in kinds if kinds[name].content in {"indices", "mask"}]
     whole = [name for name in kinds if kinds[name].content == "whole_numbers"]

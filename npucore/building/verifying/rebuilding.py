@@ -58,7 +58,7 @@ class Rebuilder:
         return repaired(fault, graph_forms, attempt)[0]
 
     def _crashing_node(self, model: Model) -> str | None:
-        row = replace(self.row, cuts=(), cpu_until=(), boundaries=(), fuse=())
+        row = replace(self.row, cuts=(), cpu_until=(), boundaries=(), max_binary_mb=None, fuse=())
 
         def crashes(tensors: Sequence[str]) -> bool:
             start = store_model(cut_at(load_model(model), tensors))

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from npucore.building.compile import PartCompiler
-from npucore.building.quantize import QuantizedPart
+from npucore.building.parts import QuantizedPart
 from npucore.building.verifying.divergence import add_taps
 from npucore.config.rows.failures import at_stage
 from npucore.config.rows.row import ResolvedRow

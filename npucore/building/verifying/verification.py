@@ -1,11 +1,14 @@
 """Run a fresh bundle on the vendor's code, on samples that reach the ends of its ranges."""
 
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from npucore.building.quantize import QuantizedPart
+from npucore.building.compile import PartCompiler
+from npucore.building.parts import QuantizedPart
+from npucore.building.verifying.blocks import BlockSampler
 from npucore.building.verifying.faults import NodeFaultError
 from npucore.building.verifying.locating import FaultLocator
 from npucore.building.verifying.samples import affordable_samples
@@ -21,21 +24,37 @@ from npucore.data.synthetic import synthetic_sample
 from npucore.host.memory import make_room_after
 from npucore.project.project import Project
 from npucore.quant.emulation.emulator import Emulation, emulate
+from npucore.runtime.manifests import ManifestWriter
 from npucore.runtime.sessions import Deployment
 from npucore.runtime.workers.client import remote_session
 
 
 def verify_row(
-    project: Project, row: ResolvedRow, program: Program[QuantizedPart], folder: Path
+    project: Project,
+    manifests: ManifestWriter,
+    row: ResolvedRow,
+    program: Program[QuantizedPart],
+    folder: Path,
 ) -> None:
     """Check each compiled part, and note in the manifest what ran it. Raise RowError on a fault."""
     whole = Manifest.read(folder / MANIFEST)
     compiled = program_of(Bundle(folder, whole))
     verified_on, is_exact = None, True
-    for (variant, part), (_, bundle) in zip(program.graphs(), compiled.graphs(), strict=True):
-        verified_on, is_part_exact = _verify_part(project, row, part, bundle, variant)
-        is_exact &= is_part_exact and verified_on != "emulator"
-    updated(whole, verified_on=verified_on, is_emulated_exactly=is_exact).write(folder / MANIFEST)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        blocks = BlockSampler(
+            PartCompiler(manifests, project.workers, with_estimate=False), row, Path(scratch)
+        )
+        for (variant, part), (_, bundle) in zip(program.graphs(), compiled.graphs(), strict=True):
+            is_whole = row.execute_on == "device" or not blocks.is_too_heavy(bundle)
+            for piece, own in [(part, bundle)] if is_whole else blocks.of(part):
+                verified_on, is_part_exact = _verify_part(project, row, piece, own, variant)
+                is_exact &= is_part_exact and verified_on != "emulator"
+            is_exact &= is_whole
+    warnings = (*whole.warnings, *blocks.warnings)
+    verified = updated(
+        whole, verified_on=verified_on, is_emulated_exactly=is_exact, warnings=warnings
+    )
+    verified.write(folder / MANIFEST)
 
 
 def crashing_node(

@@ -76,6 +76,7 @@ def _resolve(
         cuts=entry.cuts,
         cpu_until=entry.cpu_until,
         boundaries=entry.boundaries,
+        max_binary_mb=entry.max_binary_mb,
         fuse=entry.fuse,
         in_multi_target_index=len(entry.target) > 1,
     )

@@ -52,6 +52,7 @@ class ResolvedRow(Row[Any]):
     cuts: tuple[str, ...] = ()
     cpu_until: tuple[str, ...] = ()
     boundaries: tuple[str, ...] = ()
+    max_binary_mb: float | None = None
     fuse: tuple[str, ...] = ()
     is_auto: bool = False
     """True if the config leaves the precision to a search, which starts at `recipe`."""
@@ -99,6 +100,19 @@ class ResolvedRow(Row[Any]):
         return bool(self.cuts or self.cpu_until or self.boundaries)
 
     @property
+    def binary_limit(self) -> float | None:
+        """Return the most bytes that one compiled file may have, by the row or by the chip."""
+        limits = [limit for limit in (self.max_binary_mb, self.rules.max_binary_mb) if limit]
+        return 1e6 * min(limits) if limits else None
+
+    @property
+    def can_cut_binaries(self) -> bool:
+        """Return True if the row's plan is npucore's own, so that each part can get its share."""
+        from npucore.quant.engine import Engine
+
+        return self.recipe.quantizer != "vendor" and type(self.quantizer()) is Engine
+
+    @property
     def may_split(self) -> bool:
         """Return True if the row lets the model have several parts."""
         return self.is_cut or self.allow_cpu_fallback
@@ -108,6 +122,7 @@ class ResolvedRow(Row[Any]):
         """Return False if the converter would change nothing and refuse nothing."""
         if (
             self.is_cut
+            or self.binary_limit
             or self.plugins.extensions
             or self.plugins.implements("npucore_target_passes")
         ):

@@ -21,7 +21,7 @@ def widen_float16(editor: Editor) -> bool:
     for value in halves:
         value.dtype = _SINGLE
         if value.const_value is not None:
-            value.const_value = _widened(value.const_value)
+            value.const_value = editor.tensor_of(_widened(value.const_value).numpy(), value.name)
     for node in graph.all_nodes():
         _widen_attributes(node)
     for value in inputs:

@@ -215,7 +215,7 @@ class _Rotator:
 
     def _bias(self, layer: Layer) -> Array:
         bias = constant(operand(layer.node, 2))
-        return np.zeros(layer.matrices.shape[1], np.float32) if bias is None else bias
+        return np.zeros(layer.matrix_shape[1], np.float32) if bias is None else bias
 
     def _set(self, layer: Layer, left: Array | None, right: Array | None, bias: Array) -> None:
         """Multiply the layer's [outputs, inputs] matrix from one side, once the model is saved."""

@@ -36,7 +36,7 @@ def assign_blocks(context: QuantizerContext, imported: Mapping[str, int]) -> lis
         own = imported.get(name, size)
         if layer is None or not own:
             continue
-        if layer.matrices.shape[2] % own:
+        if layer.matrix_shape[2] % own:
             context.precisions[name] = Precision.W8A16
             misfits.append(name)
         else:

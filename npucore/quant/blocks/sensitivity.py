@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from npucore.contracts.stages import Calibration
 from npucore.contracts.tensors import Array, Sample
+from npucore.host.progress import tracked
 from npucore.host.threads import map_on_all_cores
 from npucore.quant import block_grid
 from npucore.quant.algorithms.adaptive_rounding import least_costs
@@ -31,8 +32,7 @@ def measure_harm(
 
     A layer whose gradient overflowed has not been measured, and gets 0.
     """
-    # Taken all at once, so that the session that steps through sequences is closed before ours.
-    samples = list(islice(calibration.samples(), _SAMPLES))
+    samples = tracked("Weighing the layers", islice(calibration.samples(), _SAMPLES), _SAMPLES)
     gains = _channel_gains(context.editor.model, layers, samples)
     errors = map_on_all_cores(partial(_channel_errors, context), layers)
     harm = [gains[layer.node.outputs[0]] @ own for layer, own in zip(layers, errors, strict=True)]
@@ -54,7 +54,7 @@ def _channel_gains(
     model: ir.Model, layers: Sequence[Layer], samples: Iterable[Sample]
 ) -> dict[ir.Value, Array]:
     """Return the summed squares of the gradient in each of the layers' output channels."""
-    gains = {layer.node.outputs[0]: np.zeros(layer.matrices.shape[1]) for layer in layers}
+    gains = {layer.node.outputs[0]: np.zeros(layer.matrix_shape[1]) for layer in layers}
     for value, _, gradient in probe(model, samples, by_divergence=True):
         if value in gains:
             gains[value] += np.square(gradient).reshape(-1, len(gains[value])).sum(0)

@@ -31,13 +31,15 @@ class Emulation:
 
 def emulate(simulation: Path, arithmetic: Callable[..., Any] | None) -> Emulation:
     """Return the emulation of a simulation's file, with ideal rounding where no rule is known."""
+    from npucore.graph.segments import session_for  # ONNX is slow to import.
+
     own = _by_own_arithmetic(simulation, arithmetic) if arithmetic else None
     # Fused integer kernels would bring in the host's arithmetic, which is further off.
-    return own or Emulation(cpu_session(simulation, optimise=False))
+    return own or Emulation(session_for(simulation, optimise=False))
 
 
 def _by_own_arithmetic(simulation: Path, arithmetic: Callable[..., Any]) -> Emulation | None:
-    import onnx_ir as ir  # It is slow to import, and ideal rounding does without.
+    import onnx_ir as ir
 
     from npucore.graph.files import read_onnx
     from npucore.quant.emulation.integers import apply_arithmetic

@@ -5,7 +5,7 @@ Any other is taken to pass relative noise on.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -21,11 +21,16 @@ _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def gradients(
-    graph: ir.Graph, tensors: Sample, seeds: Mapping[ir.Value, Array], random: np.random.Generator
+    nodes: Sequence[ir.Node],
+    tensors: Sample,
+    waiting: dict[ir.Value, Array],
+    random: np.random.Generator,
 ) -> Iterator[tuple[ir.Value, Array]]:
-    """Yield each float tensor's gradient, the last first. `tensors` has all their contents."""
-    waiting = dict(seeds)
-    for node in reversed(graph):
+    """Yield the gradient of each float result, the last first. `tensors` has all their contents.
+
+    `waiting` has the gradients that reach the nodes, and is left with those of their inputs.
+    """
+    for node in reversed(nodes):
         for result in filter(waiting.__contains__, node.outputs):
             gradient = waiting.pop(result)
             yield result, gradient
@@ -43,7 +48,6 @@ def gradients(
                     found = noise_like(inputs[index], gradient, random)
                     found *= _size_of(output) / _size_of(inputs[index])
                 waiting[value] = waiting[value] + found if value in waiting else found
-    yield from waiting.items()
 
 
 def noise_like(tensor: Array, gradient: Array, random: np.random.Generator) -> Array:

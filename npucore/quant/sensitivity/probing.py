@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from npucore.contracts.tensors import Array, Sample
 from npucore.graph.patterns import made_by
+from npucore.graph.segments import cut_for_memory, last_reads, segments_of
 from npucore.graph.state import state_of
 from npucore.quant.operands import float_outputs, is_float
 from npucore.quant.sensitivity.gradients import gradients, noise_like
-from npucore.quant.statistics.observing import observe
 
 _LOGITS = "logits"
 
@@ -27,18 +27,37 @@ def probe(
     divergence of an output named "logits".
     """
     graph, ties, random = model.graph, state_of(model), np.random.default_rng(0)
-    taps = [value for node in graph for value in float_outputs(node)]
-    named = (("calibration", sample) for sample in samples)
+    runs = cut_for_memory(graph, keeps_activations=True)
+    taps = [[value for node in run for value in float_outputs(node)] for run in runs]
+    segments = segments_of(model, runs, taps, keeps_buffers=len(runs) == 1)
+    lasting = {*last_reads(segments), *(value.name for value in graph.outputs)}
     carried: dict[str, Array] = {}
-    with np.errstate(all="ignore"):
-        for tensors in observe(model, taps, named, lambda _, seen: seen):
-            seeds = _seeds(graph, tensors, set(ties.values()), random, by_divergence)
-            # What a step writes into a state matters as much as what a step reads from it.
-            for value in graph.outputs:
-                if value.name in carried and value not in seeds:
-                    seeds[value] = noise_like(tensors[value.name], carried[value.name], random)
-            for value, gradient in gradients(graph, tensors, seeds, random):
+
+    def backwards(kept: Sample) -> Iterator[tuple[ir.Value, Array, Array]]:
+        """Each segment runs again, so that only what crosses is kept from the way forward."""
+        waiting: dict[ir.Value, Array] = {}
+        for run, segment in zip(reversed(runs), reversed(segments), strict=True):
+            tensors = {**kept, **segment.run(kept, segment.weights())}
+            if run is runs[-1]:
+                waiting = _seeds(graph, tensors, set(ties.values()), random, by_divergence)
+                # What a step writes into a state matters as much as what a step reads from it.
+                for value in graph.outputs:
+                    if value.name in carried and value not in waiting:
+                        waiting[value] = noise_like(
+                            tensors[value.name], carried[value.name], random
+                        )
+            for value, gradient in gradients(run, tensors, waiting, random):
                 yield value, tensors[str(value.name)], gradient
+        yield from ((v, kept[str(v.name)], own) for v, own in waiting.items() if v.name in kept)
+
+    with np.errstate(all="ignore"):
+        for sample in samples:
+            kept = dict(sample)
+            for segment in segments[:-1]:
+                results = segment.run(kept, segment.weights())
+                kept |= {name: results[name] for name in results if name in lasting}
+            for value, content, gradient in backwards(kept):
+                yield value, content, gradient
                 if value.name in ties:
                     carried[ties[value.name]] = gradient
 

@@ -1,7 +1,7 @@
 """Collect the mean and the covariance of a seeded sample of each layer's patches."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +16,19 @@ from npucore.quant.layers import Layer
 _WIDEST_BLOCK = 1536
 _LARGEST_WEIGHT_BLOCK = 256  # No block of weights may straddle two of the covariance.
 _ONE_FIRST_TOKEN_IN = 16
+_STATE = "count", "pivot", "first", "second"
 _BATCHES = 64, 256  # The least and the most patches that wait for one product.
 
 
 def _block_count(layer: Layer) -> int:
     """Return in how many blocks the covariance is at most a few times the size of the weights."""
-    _, outputs, patch = layer.matrices.shape
+    _, outputs, patch = layer.matrix_shape
     return int(-(-patch // min(_WIDEST_BLOCK, max(512, 4 * outputs))))
 
 
 class _Sums:
     def __init__(self, layer: Layer, samples: int) -> None:
-        groups, _, self._patch = layer.matrices.shape
+        groups, _, self._patch = layer.matrix_shape
         self._blocks = _block_count(layer)
         self._block = -(-self._patch // self._blocks)
         if self._blocks > 1 and not layer.is_convolution:
@@ -36,10 +37,23 @@ class _Sums:
         wanted = max(4096 if groups == 1 else 768, 8 * self._block)
         self.layer, self.each = layer, min(layer.positions, -(-wanted // samples))
         self._waiting: list[Array] = []
+        self._groups = groups
+        self._clear()
+
+    def _clear(self) -> None:
         self._count = 0
-        self._pivot = np.zeros((groups, self._patch, 1), np.float32)
-        self._first = np.zeros((groups, self._blocks, self._block))
-        self._second = np.zeros((*self._first.shape, self._block), np.float32)
+        self._pivot = np.zeros((self._groups, self._patch, 1), np.float32)
+        self._first = np.zeros((self._groups, self._blocks, self._block))
+        self._second = np.zeros((), np.float32)  # It takes its size from the first product.
+
+    def take_state(self) -> dict[str, Array]:
+        self._flush()
+        arrays = np.array(self._count), self._pivot, self._first, self._second
+        self._clear()
+        return dict(zip(_STATE, arrays, strict=True))
+
+    def restore(self, count: Array, pivot: Array, first: Array, second: Array) -> None:
+        self._count, self._pivot, self._first, self._second = int(count), pivot, first, second
 
     def choose(self, tensors: Sample, random: np.random.Generator) -> Array:
         positions = random.choice(self.layer.positions, self.each, replace=False)
@@ -55,6 +69,8 @@ class _Sums:
             self._flush()
 
     def _flush(self) -> None:
+        if not self._waiting:
+            return
         patches = np.concatenate(self._waiting, axis=2)
         self._waiting.clear()
         if not self._count:  # Summed around the first mean, float32 does not cancel.
@@ -66,11 +82,11 @@ class _Sums:
             patches = np.pad(patches, ((0, 0), (0, spare), (0, 0)))
         blocks = patches.reshape(*self._first.shape, -1)
         self._first += blocks.sum(3)
-        self._second += blocks @ blocks.swapaxes(2, 3)
+        products = blocks @ blocks.swapaxes(2, 3)
+        self._second = np.add(products, self._second, out=products)
 
     def finish(self) -> dict[str, Array]:
-        if self._waiting:
-            self._flush()
+        self._flush()
         shift = (self._first / self._count).astype(np.float32)
         return {
             "count": np.array(self._count),
@@ -80,14 +96,15 @@ class _Sums:
 
 
 class MomentsCollector:
-    """Observes the patches of every layer, over about `count` samples."""
+    """Observes the patches of the layers among `nodes`, over about `count` samples."""
 
-    def __init__(self, graph: ir.Graph, count: int) -> None:
+    def __init__(self, nodes: Iterable[ir.Node], count: int, seed: int) -> None:
+        self._seed = seed
         self._sums: dict[object, _Sums] = {}
         self._by_layer: dict[str, _Sums] = {}
-        for layer in filter(None, map(Layer.of, graph)):
+        for layer in filter(None, map(Layer.of, nodes)):
             # Queries, keys and values read the same rows, and so can share their sums.
-            rows = _rows_of(layer), layer.matrices.shape[2], _block_count(layer)
+            rows = _rows_of(layer), layer.matrix_shape[2], _block_count(layer)
             reads = layer.name if layer.is_convolution else rows
             if reads not in self._sums:
                 self._sums[reads] = _Sums(layer, count)
@@ -96,24 +113,43 @@ class MomentsCollector:
 
     def summarise(self, number: int, tensors: Sample) -> list[Array]:
         """Return a seeded choice of each layer's patches."""
-        random = np.random.default_rng(number)
+        random = np.random.default_rng([number, self._seed])
         return [sums.choose(tensors, random) for sums in self._sums.values()]
 
-    def add(self, number: int, summary: list[Array]) -> None:
+    def add(self, summary: list[Array]) -> None:
         """Take in one sample's patches."""
         for sums, patches in zip(self._sums.values(), summary, strict=True):
             sums.add(patches)
 
-    def write(self, folder: Path) -> None:
-        """Write what `StoredMoments` reads. Layers whose squares overflowed are left out."""
+    def take_state(self) -> dict[str, Array]:
+        """Return the sums so far, for `restore`, and forget them."""
+        each = enumerate(sums.take_state() for sums in self._sums.values())
+        return {f"{key}-{at}": array for at, own in each for key, array in own.items()}
+
+    def restore(self, state: Sample) -> None:
+        """Go on from an earlier state."""
+        for at, sums in enumerate(self._sums.values()):
+            sums.restore(*(state[f"{key}-{at}"] for key in _STATE))
+
+    def write(self, folder: Path) -> dict[str, str]:
+        """Write the moments, and return each layer's file. One that overflowed has none."""
         files = {}
         for position, sums in enumerate(self._sums.values()):
             with np.errstate(all="ignore"):
                 arrays = sums.finish()
             if np.isfinite(arrays["covariance"]).all():
-                files[sums] = f"{position}.npz"
+                files[sums] = f"{self._seed}-{position}.npz"
                 write_arrays(folder / files[sums], arrays)
-        names = {name: files[sums] for name, sums in self._by_layer.items() if sums in files}
+        return {name: files[sums] for name, sums in self._by_layer.items() if sums in files}
+
+
+def write_moments(collectors: Iterable[MomentsCollector], folder: Path | None) -> None:
+    """Write what `StoredMoments` reads, with one collector's sums in memory at a time."""
+    names: dict[str, str] = {}
+    for collector in collectors:
+        names |= collector.write(folder) if folder else {}
+        collector.take_state()
+    if folder:
         (folder / "layers.json").write_text(json.dumps(names))
 
 

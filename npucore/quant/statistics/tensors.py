@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
@@ -104,6 +105,19 @@ class _Observer:
     def has_data(self) -> bool:
         return bool(self._halves)
 
+    def state(self) -> dict[str, Array]:
+        return {
+            "counts": self._counts,
+            "facts": np.array([self._least_peak, self._is_whole, *self._inverse_variances]),
+            "parities": np.array([*self._halves], np.int8),
+            "halves": np.array([*self._halves.values()]),
+        }
+
+    def restore(self, counts: Array, facts: Array, parities: Array, halves: Array) -> None:
+        self._least_peak, is_whole, *self._inverse_variances = facts.tolist()
+        self._counts, self._is_whole = counts, bool(is_whole)
+        self._halves = dict(zip(parities.tolist(), map(tuple, halves), strict=True))
+
     def finish(self) -> TensorStatistics:
         lows, highs = np.array(list(self._halves.values())).swapaxes(0, 1)
         peaks = np.maximum(highs, -lows).clip(0, 1e30)
@@ -123,27 +137,26 @@ class _Observer:
 
 
 class StatisticsCollector:
-    """Observes every float activation of about `count` samples."""
+    """Observes the float tensors among `values`, over about `count` samples."""
 
-    def __init__(self, editor: Editor, count: int) -> None:
-        produced = (value for node in editor.graph for value in node.outputs)
-        values = [value for value in (*editor.graph.inputs, *produced) if is_float(value)]
+    def __init__(self, editor: Editor, values: Iterable[ir.Value], count: int) -> None:
+        values = list(filter(is_float, values))
         # What only a Relu or Clip reads needs no more range than its result. Left unseen, the two
         # also run as one kernel.
         readers = {value: sole_reader(value) for value in values if value.producer()}
-        self._clipped = {
+        self.clipped = {
             value: node.outputs[0]
             for value, node in readers.items()
             if node and clipping_bounds(node)
         }
-        values = [value for value in values if value not in self._clipped]
+        values = [value for value in values if value not in self.clipped]
         # A tensor in another shape or order has the same values, so it need not be seen again.
-        self._moved = {value: source for value in values if (source := _moved_from(value))}
+        self.moved = {value: source for value in values if (source := _moved_from(value))}
         each = min(max(_HISTOGRAM_VALUES // count, 1024), 1 << 16)
         self._observers = {
             str(value.name): _Observer(editor, value, each)
             for value in values
-            if value not in self._moved
+            if value not in self.moved
         }
         self.spans: list[Array] = []
         """For each sample, the lowest and the highest value of each tensor."""
@@ -161,16 +174,33 @@ class StatisticsCollector:
         spans = [(one.low.min(), one.high.max()) if one else (0, 0) for one in summaries]
         self.spans.append(np.array(spans, np.float32).reshape(-1, 2))
 
-    def finish(self) -> dict[str, TensorStatistics]:
-        """Return the statistics by tensor name."""
-        totals = {name: seen.finish() for name, seen in self._observers.items() if seen.has_data}
-        for value, source in self._moved.items():
-            if source.name in totals:
-                totals[str(value.name)] = _after_move(totals[str(source.name)], source, value)
-        for value, result in reversed(self._clipped.items()):
-            if result.name in totals:
-                totals[str(value.name)] = replace(totals[str(result.name)], least_peak=None)
-        return totals
+    def state(self) -> dict[str, Array]:
+        """Return all that has been seen so far, for `restore`."""
+        each = enumerate(observer.state() for observer in self._observers.values())
+        arrays = {f"{key}-{at}": array for at, own in each for key, array in own.items()}
+        return arrays | {"spans": np.stack(self.spans)}
+
+    def restore(self, state: Sample) -> None:
+        """Go on from an earlier `state`."""
+        self.spans = list(state["spans"])
+        for at, observer in enumerate(self._observers.values()):
+            observer.restore(**{key: state[f"{key}-{at}"] for key in observer.state()})
+
+    def observed(self) -> dict[str, TensorStatistics]:
+        """Return the statistics of the tensors that were looked at, by name."""
+        return {name: seen.finish() for name, seen in self._observers.items() if seen.has_data}
+
+
+def statistics_of(collectors: Sequence[StatisticsCollector]) -> dict[str, TensorStatistics]:
+    """Return the statistics of all of a graph's tensors, given its collectors in their order."""
+    totals = {name: seen for one in collectors for name, seen in one.observed().items()}
+    for value, source in (pair for one in collectors for pair in one.moved.items()):
+        if source.name in totals:
+            totals[str(value.name)] = _after_move(totals[str(source.name)], source, value)
+    for value, result in reversed([pair for one in collectors for pair in one.clipped.items()]):
+        if result.name in totals:
+            totals[str(value.name)] = replace(totals[str(result.name)], least_peak=None)
+    return totals
 
 
 def _moved_from(value: ir.Value) -> ir.Value | None:

@@ -14,6 +14,8 @@ from npucore import sdk
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _HARMFUL_RULES = (
     "fuse_concat_conv",  # It moves integer layers to float16.
+    "fuse_pad_into_avgpool",  # These two write to an array that the toolkit has made read-only.
+    "fuse_pad_into_conv",
     "reduce_reshape_op_around_concat",  # It adds a Reshape on the CPU.
     "swap_reshape_branch_elements",  # It and another rule can undo each other for ever.
 )

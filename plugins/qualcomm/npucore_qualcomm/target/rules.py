@@ -34,6 +34,7 @@ _HTP = replace(
     _COMMON,
     precisions=_INTEGER,
     float32_runs_as_float16=True,
+    max_binary_mb=2000,  # The compiler refuses a graph that needs more than 2 GiB.
     find_faults=_htp_faults,
     # The library imposes both of these. They are in the plan so that the emulator has them too.
     narrow_inputs=frozenset({("MatMul", 1)}),

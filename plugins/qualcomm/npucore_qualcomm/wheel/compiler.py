@@ -141,11 +141,12 @@ class WheelCompiler(QualcommCompiler):
         )
 
     def _with_interface(self, quantized: Quantized) -> Quantized:
-        """Return the model with integers for its state, and wherever the row asks for them."""
+        """Return the model with integers for its state, between binaries, and where asked for."""
         state = quantized.source.state
         tied = [
             end for name in quantized.plan.state_encodings(state) for end in (name, state[name])
         ]
+        tied += quantized.crossings
         if not self.row.options.quantized_io and not tied:
             return quantized
         from npucore_qualcomm.wheel.integer_ports import write_with_integers  # ONNX is slow.

@@ -1,0 +1,27 @@
+"""Define a graph of a row on its way to the compiler."""
+
+from dataclasses import dataclass
+
+from npucore.contracts.artifacts import Model, Quantized
+from npucore.project.calibration import CachedCalibration
+
+
+@dataclass(frozen=True)
+class FloatPart:
+    """A graph to quantize, with the samples as they reach it."""
+
+    model: Model
+    calibration: CachedCalibration | None
+
+
+@dataclass(frozen=True)
+class QuantizedPart:
+    """A graph for the target, with any pipeline steps that are fused into it."""
+
+    float_model: Model
+    quantized: Quantized
+    calibration: CachedCalibration | None
+    """The samples as `quantized` takes them, for a vendor's tool that needs some."""
+    fused_steps: frozenset[str] = frozenset()
+    crossing_bytes: int = 0
+    """In the first binary of a graph that was cut for its size, all that crosses those cuts."""

@@ -1,0 +1,76 @@
+"""Choose blocks to verify in place of a graph that would take a simulator hours."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from npucore.building.binaries import parts_of, runs_within
+from npucore.building.compile import PartCompiler
+from npucore.building.parts import QuantizedPart
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.bundle import MANIFEST, Bundle
+from npucore.contracts.program import SOLE
+from npucore.graph.files import load_model
+from npucore.graph.repeats import first_alike
+from npucore.graph.summary import count_macs
+
+_MOST_MACS = 1e11
+_MOST_BYTES = 400e6
+_BLOCK_BYTES = 100e6
+
+
+class BlockSampler:
+    """Compiles one block of each form by itself, as far as one budget for the row goes."""
+
+    def __init__(self, compiler: PartCompiler, row: ResolvedRow, scratch: Path) -> None:
+        self._compiler = compiler
+        self._row = row
+        self._scratch = scratch
+        self._macs_left = _MOST_MACS
+        self._counts = {"all": 0, "covered": 0}
+
+    def is_too_heavy(self, bundle: Bundle) -> bool:
+        """Return True if a compiled part would run too long on a simulator."""
+        manifest, row = bundle.manifest, self._row
+        if "vendor_simulator" not in row.plugins.backend.executes_on or not row.can_cut_binaries:
+            return False
+        size = sum(manifest.files[name].size for name in manifest.compiled.files)
+        macs = manifest.workload.total("macs") if manifest.workload else 0
+        return macs > _MOST_MACS or size > _MOST_BYTES
+
+    def of(self, part: QuantizedPart) -> Iterator[tuple[QuantizedPart, Bundle]]:
+        """Yield the blocks that stand for a part, each with its bundle."""
+        model, plan = load_model(part.quantized.source), part.quantized.plan
+        runs = runs_within(model.graph, plan, _BLOCK_BYTES)
+        firsts, chosen = first_alike(runs, plan.precisions), []
+        for at in sorted(set(firsts)):
+            if _macs(runs[at]) <= self._macs_left:
+                self._macs_left -= _macs(runs[at])
+                chosen.append(at)
+        self._counts["all"] += len(runs)
+        self._counts["covered"] += sum(first in chosen for first in firsts)
+        blocks = (
+            parts_of(part, model, runs, chosen, self._row.rules, self._scratch) if chosen else []
+        )
+        for block in blocks:
+            folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            manifest = self._compiler.compile({SOLE: block}, folder)[SOLE].manifest
+            manifest.write(folder / MANIFEST)
+            yield block, Bundle(folder, manifest)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Return a sentence on what was verified, if that was less than the whole."""
+        total, covered = self._counts["all"], self._counts["covered"]
+        warning = (
+            f"The model is too heavy for the simulator, which has verified {covered} of its "
+            f"{total} blocks, through one of each form that was compiled by itself. "
+            "Set execute_on: device to verify the binaries themselves."
+        )
+        return [warning] if total else []
+
+
+def _macs(nodes: Sequence[ir.Node]) -> int:
+    return sum(count_macs(node) or 0 for node in nodes)
