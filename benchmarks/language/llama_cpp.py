@@ -10,7 +10,7 @@ import gguf
 from scoring import CONTEXT, Score
 
 from npucore.domains.language.architecture import read_architecture
-from npucore.domains.language.checkpoint import Checkpoint
+from npucore.importers.checkpoint import Checkpoint, weight_files
 
 FORMATS = ("Q8_0", "Q4_K_M", "IQ4_NL", "Q4_0")
 
@@ -45,7 +45,7 @@ def scores(
 
 
 def _write_gguf(folder: Path, path: Path) -> None:
-    model, weights = read_architecture(folder, CONTEXT), Checkpoint(folder)
+    model, weights = read_architecture(folder, CONTEXT), Checkpoint(weight_files(folder))
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(model.max_position_embeddings)
     writer.add_block_count(model.num_hidden_layers)

@@ -32,6 +32,8 @@ class Deployer:
         self._assessor = assessor
         self._must_run = must_run
         self.chooser = RecipeChooser(project, assessor)
+        self.published: dict[str, tuple[ComparedRow, Deployment | None]] = {}
+        """The latest result of `publish` for each row, by its name."""
 
     def publish(
         self, row: ResolvedRow | InvalidRow, out: OutputFolder
@@ -59,6 +61,7 @@ class Deployer:
             result = updated(result, fitness=failed_fitness(result))
         if deployment is None and folder.exists():
             project.notes.append(f"{folder} is from an earlier run, and was left as it was.")
+        self.published[row.name] = result, deployment
         return result, deployment
 
     def _scored(self, deployment: Deployment) -> tuple[ComparedRow, RowError | None]:

@@ -1,8 +1,8 @@
 """Quantize a converted row into a program, for both the compiler and the simulation."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -82,7 +82,7 @@ def quantize_alike(
     """Return one graph quantized in each variant. Rows with equal rules share our own result."""
     from npucore.quant.engine import Engine
 
-    progress = project.progress.step(f"{row.name}: quantizing")
+    progress = _quantizing(project, row, parts)
     if type(quantizer) is Engine and row.recipe.quantizer != "vendor":
         inputs = quantizer, parts, unrounded, project.versions
         return project.cache.step("quantized", _by_engine, *inputs, progress=progress).value
@@ -95,6 +95,17 @@ def quantize_alike(
             for name, part in parts.items()
         }
     return {name: updated(one, warnings=(*one.warnings, *apart)) for name, one in each.items()}
+
+
+@contextmanager
+def _quantizing(
+    project: Project, row: ResolvedRow, parts: Mapping[str, FloatPart]
+) -> Iterator[None]:
+    from npucore.building.forecast import announce_cost
+
+    announce_cost(row, parts, project.progress)
+    with project.progress.step(f"{row.name}: quantizing"):
+        yield
 
 
 def _by_engine(

@@ -79,12 +79,22 @@ def generate(
     min_p: Annotated[float | None, typer.Option(help="The least share of the top chance.")] = None,
     repetition_penalty: Annotated[float | None, typer.Option(help="1 is no penalty.")] = None,
     seed: Annotated[int | None, typer.Option(help="Makes the sampling repeatable.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="The image to write.")
+    ] = None,
+    negative_prompt: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What the image should not show.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="The steps that remove the noise.")] = None,
+    guidance: Annotated[
+        float | None, typer.Option(help="How closely the image follows the prompt.")
+    ] = None,
     target: _Target = None,
     option: _Options = None,
     execute_on: _ExecuteOn = None,
     timeout: _Timeout = None,
 ) -> Done:
-    """Print a language model's answer as it comes. The default sampling is the model's."""
+    """Print a language model's answer as it comes, or make an image with a diffusion pipeline."""
     from npucore.domains.language.chat import typed_variables  # Jinja is slow to import.
 
     result = npucore.generate(
@@ -92,7 +102,7 @@ def generate(
         prompt,
         system=system,
         chat=chat,
-        template_variables=typed_variables(parse_options(template_variable)),
+        template_variables=typed_variables(parse_options(template_variable)) or None,
         max_tokens=max_tokens,
         temperature=temperature,
         top_k=top_k,
@@ -100,11 +110,15 @@ def generate(
         min_p=min_p,
         repetition_penalty=repetition_penalty,
         seed=seed,
+        output=output,
+        negative_prompt=negative_prompt,
+        steps=steps,
+        guidance=guidance,
         on_text=stream,
         **_choices(target, option, execute_on, timeout),
         progress=True,
     )
-    stream("\n")
+    stream("" if result.image else "\n")
     return Done(result)
 
 

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from npucore.analysis.deploying import deployer_for_build
+from npucore.analysis.pipeline_verdict import judge_pipeline
 from npucore.config.loading import ConfigSource
 from npucore.contracts.records import narrowed
 from npucore.output.folder import output_folder
@@ -23,10 +24,12 @@ def build(config: ConfigSource, out: str | PathLike[str], *, progress: bool = Fa
         deployers = [stack.enter_context(deployer_for_build(project)) for project in projects]
         names = [row.name for row in projects.rows]
         with output_folder(Path(out), projects, names) as folder:
+            for project, deployer in zip(projects, deployers, strict=True):
+                for row in project.rows:
+                    deployer.publish(row, folder)
+            images = judge_pipeline(projects, deployers, folder)
             results = [
-                narrowed(deployer.publish(row, folder)[0], BuiltRow)
-                for project, deployer in zip(projects, deployers, strict=True)
-                for row in project.rows
+                narrowed(row, BuiltRow) for one in deployers for row, _ in one.published.values()
             ]
             folder.write_index(projects, results)
-        return BuildResult(notes=projects.notes, results=tuple(results))
+        return BuildResult(notes=projects.notes, results=tuple(results), images=images)

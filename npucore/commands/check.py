@@ -16,7 +16,7 @@ from npucore.results.rows import CheckedRow, CheckResult
 
 def check(config: ConfigSource, *, progress: bool = False) -> CheckResult:
     """Return each backend's verdict on each node. This needs no data, and calibrates nothing."""
-    with open_projects(config, progress=progress) as projects:
+    with open_projects(config, progress=progress, with_data=False) as projects:
         results = []
         for project in projects:
             results += for_each_row(project, CheckedRow, partial(_check_row, project), None)

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from npucore.analysis.deploying import Deployer
+from npucore.analysis.pipeline_verdict import judge_pipeline
 from npucore.building.builder import Builder
 from npucore.config.loading import ConfigSource
 from npucore.config.rows.failures import RowError
@@ -113,8 +114,15 @@ def compare_projects(
         folder = stack.enter_context(output_folder(out, projects, names, [_JSON, _PAGE]))
         references = {p.loaded.name: one.reference.run() for p, one in assessors.items()}
         comparisons = {p: _Comparison(p, assessor, folder) for p, assessor in assessors.items()}
+        images = None
         for project, row in [(own, row) for own in projects for row in own.rows]:
             comparisons[project].add(row)
+            if row.name == names[-1]:
+                images = judge_pipeline(
+                    projects, [one.deployer for one in comparisons.values()], folder
+                )
+                for one in comparisons.values():
+                    one.catch_up()
             results = [result for one in comparisons.values() for result in one.results]
             # The files are written after each row, so that an interruption loses only one.
             report = Report(
@@ -123,6 +131,7 @@ def compare_projects(
                 references=references if len(references) > 1 else {},
                 notes=projects.notes,
                 results=tuple(results),
+                images=images,
                 unfinished=tuple(names[len(results) :]),
             )
             if earlier is not None and not report.unfinished:
@@ -137,15 +146,24 @@ class _Comparison:
     def __init__(self, project: Project, assessor: Assessor, out: OutputFolder) -> None:
         self._project = project
         self._evaluator = assessor.evaluator
-        self._deployer = Deployer(project, assessor, must_run=True)
+        self.deployer = Deployer(project, assessor, must_run=True)
         self._out = out
         self._deployments: dict[str, Deployment] = {}
         self.results: list[ComparedRow] = []
 
     def add(self, row: ResolvedRow | InvalidRow) -> None:
-        result, deployment = self._deployer.publish(row, self._out)
+        self._take(*self.deployer.publish(row, self._out))
+
+    def catch_up(self) -> None:
+        """Take the new result of a pipeline's model that has been published a second time."""
+        for name, (result, deployment) in self.deployer.published.items():
+            if name in self._deployments and deployment is not self._deployments[name]:
+                self.results.clear()
+                self._take(result, deployment)
+
+    def _take(self, result: ComparedRow, deployment: Deployment | None) -> None:
         if deployment is not None and result.status == "ok":
-            self._deployments[row.name] = deployment
+            self._deployments[result.name] = deployment
             result = self._failing_alone(result, self._with_details)
         self.results.append(result)
         if len(self.results) == len(self._project.rows):

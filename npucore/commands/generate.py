@@ -5,8 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from npucore.commands.generate_image import generate_image
 from npucore.contracts.artifacts import ExecutedOn
-from npucore.contracts.errors import InputError
+from npucore.contracts.errors import InputError, listed
 from npucore.domains.language.answer import Answer, Prompt, Request
 from npucore.domains.language.domain import Text
 from npucore.host.progress import Progress
@@ -18,6 +19,7 @@ from npucore.results.generation import Generation
 from npucore.runtime.generate_server import GenerateServer
 from npucore.runtime.locate import Locator
 from npucore.runtime.open import domain_of
+from npucore.runtime.pipelines import is_pipeline
 
 
 def generate(
@@ -34,6 +36,10 @@ def generate(
     min_p: float | None = None,
     repetition_penalty: float | None = None,
     seed: int | None = None,
+    output: str | PathLike[str] | None = None,
+    negative_prompt: str | None = None,
+    steps: int | None = None,
+    guidance: float | None = None,
     on_text: Callable[[str], object] | None = None,
     target: str | None = None,
     options: Mapping[str, Any] | None = None,
@@ -47,10 +53,12 @@ def generate(
     `template_variables` are the template's own: `{"enable_thinking": True}` lets Qwen3 reason.
     Sampling that is not given is the model's own, and a `temperature` of 0 takes the likeliest
     token. `on_text` gets each piece of the answer as it comes.
+
+    A diffusion pipeline makes an image in place of an answer, in the new PNG file `output`. It
+    takes `negative_prompt`, `steps`, `guidance` and `seed`, whose defaults are those of its config.
     """
-    request = Request.of(
-        prompt,
-        system,
+    for_text = _given(
+        system=system,
         chat=chat,
         template_variables=template_variables,
         max_tokens=max_tokens,
@@ -59,10 +67,24 @@ def generate(
         top_p=top_p,
         min_p=min_p,
         repetition_penalty=repetition_penalty,
-        seed=seed,
     )
-    path = Path(bundle)
-    deployment = Locator(target, options, execute_on, timeout).find(path)
+    for_image = _given(negative_prompt=negative_prompt, steps=steps, guidance=guidance)
+    path, locator = Path(bundle), Locator(target, options, execute_on, timeout)
+    if is_pipeline(path):
+        if for_text or output is None or not isinstance(prompt, str):
+            raise InputError(
+                f"{path}: makes images. Give it one text and --output FILE.png"
+                + (f", and leave out {listed(for_text)}." if for_text else ".")
+            )
+        choices = for_image | _given(seed=seed)
+        return generate_image(path, prompt, Path(output), choices, locator, progress)
+    if for_image or output is not None:
+        raise InputError(
+            f"{path}: not a diffusion pipeline. For an image, give the folder that `build` wrote "
+            "from a diffusers folder."
+        )
+    request = Request.of(prompt, for_text.pop("system", None), **for_text, seed=seed)
+    deployment = locator.find(path)
     domain, row = domain_of(deployment.bundle), deployment.row
     if not isinstance(domain, Text):
         raise InputError(
@@ -91,3 +113,7 @@ def generate(
             result = server.result()
             worker.finish()
     return result
+
+
+def _given(**choices: Any) -> dict[str, Any]:
+    return {key: value for key, value in choices.items() if value is not None}

@@ -40,6 +40,11 @@ def tune(
     end = time.monotonic() + (math.inf if budget is None else budget)
     with open_projects(config, progress=progress) as projects:
         projects.require_rows()
+        if projects.pipeline is not None:
+            raise InputError(
+                f"{projects.file.title}: `tune` writes one recipe, and a pipeline's models need "
+                "one each. Leave the precision on auto, which searches for those."
+            )
         data = {}
         for project in projects:
             _require_tunable(project)

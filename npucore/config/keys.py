@@ -25,6 +25,7 @@ from npucore.contracts.errors import listed, unknown_name
 from npucore.contracts.settings import ConfigPath, Settings, match_name
 from npucore.data.spec import DataSpec
 from npucore.domains.audio.settings import Audio
+from npucore.domains.diffusion.settings import Diffusion
 from npucore.domains.language.settings import Language
 from npucore.metrics import (
     AGREEMENT_METRICS,
@@ -127,6 +128,7 @@ class ModelKeys(Settings):
     state: dict[str, str] = {}
     audio: Audio | None = None
     language: Language | None = None
+    diffusion: Diffusion | None = None
     calibration: DataSpec | None = None
     evaluation: DataSpec | None = None
     # Extensions add steps, so these three are checked once those are loaded.

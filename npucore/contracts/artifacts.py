@@ -139,7 +139,7 @@ class Quantized(Record):
     """The pipeline steps that the models contain, as nodes under preprocess/ and postprocess/."""
 
     crossings: tuple[str, ...] = ()
-    """The inputs and outputs that pass between binaries, where the compiler should keep integers."""
+    """The inputs and outputs that pass between binaries. A compiler should keep them integers."""
 
     origins: dict[str, str] = {}
     """The node of `source` that each added node of `model` serves, by the added node's name."""

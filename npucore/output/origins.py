@@ -43,6 +43,7 @@ class Origin(Record):
                 [row.backend, row.target, row.given_options, row.recipe.model_dump(mode="json")],
                 [row.is_auto, row.cuts, row.cpu_until, row.allow_cpu_fallback, row.fuse],
                 *row.boundaries,
+                *filter(None, [row.max_binary_mb]),
                 row.precompiled and row.precompiled.name,
             )
         data = calibration.dataset.digest if calibration else None

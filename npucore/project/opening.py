@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 
 from npucore.config.loading import ConfigFile, ConfigSource, LoadedConfig, load_config
 from npucore.config.rows.row import InvalidRow, ResolvedRow
 from npucore.contracts.errors import InputError, listed
+from npucore.contracts.program import SOLE
+from npucore.domains.diffusion.configs import is_diffusers_folder
 from npucore.host.progress import Progress
 from npucore.host.scratch import scratch_folder
+from npucore.project.diffusion import FloatPipeline
 from npucore.project.project import Project
 from npucore.runtime.workers.client import Workers
 
@@ -23,6 +26,8 @@ class Projects:
     progress: Progress
     run_notes: list[str]
     """The notes that are about no single model."""
+    pipeline: FloatPipeline | None = None
+    """The diffusion pipeline whose models these are, if they are one's."""
 
     def __iter__(self) -> Iterator[Project]:
         return iter(self.each)
@@ -55,12 +60,20 @@ class Projects:
 
 @contextmanager
 def open_projects(
-    source: ConfigSource, *, progress: bool, only_shapes: bool = False
+    source: ConfigSource, *, progress: bool, only_shapes: bool = False, with_data: bool = True
 ) -> Iterator[Projects]:
-    """Yield the opened config, and remove its scratch files and spare workers afterwards."""
+    """Yield the opened config, and remove its scratch files and spare workers afterwards.
+
+    Without `with_data`, a pipeline's models get no samples, which would take its float run.
+    """
     file = load_config(source)
-    with _opened(file.with_rows, progress, Workers, only_shapes) as (each, bars):
-        projects = Projects(file, each, bars, [])
+    with _services(progress, Workers) as services:
+        bars, pipeline = services[1], None
+        if SOLE in file.models and is_diffusers_folder(file.models[SOLE].config.model):
+            pipeline = FloatPipeline(file.models[SOLE], bars)
+            file = pipeline.as_named_models(with_data=with_data and not only_shapes)
+        each = [Project(loaded, *services, only_shapes=only_shapes) for loaded in file.with_rows]
+        projects = Projects(file, each, bars, [], pipeline)
         names = [row.name.casefold() for row in projects.rows]
         if twice := sorted({name for name in names if names.count(name) > 1}):
             raise InputError(f"{file.title}: two rows are named {listed(twice)}. Rename one.")
@@ -75,21 +88,17 @@ def open_project(
     (loaded,) = (
         [source] if isinstance(source, LoadedConfig) else load_config(source).models.values()
     )
-    with _opened([loaded], progress, workers_type) as ((project,), _):
-        yield project
+    with _services(progress, workers_type) as services:
+        yield Project(loaded, *services)
 
 
 @contextmanager
-def _opened(
-    configs: Sequence[LoadedConfig],
-    progress: bool,
-    workers_type: type[Workers],
-    only_shapes: bool = False,
-) -> Iterator[tuple[list[Project], Progress]]:
+def _services(
+    progress: bool, workers_type: type[Workers]
+) -> Iterator[tuple[Path, Progress, Workers]]:
     with (
         scratch_folder() as scratch,
         closing(workers_type(scratch, reuses=True)) as workers,
         Progress(progress) as bars,
     ):
-        opened = partial(Project, only_shapes=only_shapes)
-        yield [opened(loaded, scratch, bars, workers) for loaded in configs], bars
+        yield scratch, bars, workers

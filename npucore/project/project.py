@@ -24,6 +24,8 @@ from npucore.data.synthetic import synthetic_sample
 from npucore.data.variants import Variants, resized
 from npucore.domains.audio.domain import Sound
 from npucore.domains.dataset import Dataset, open_dataset
+from npucore.domains.diffusion.configs import is_diffusers_folder, read_configs
+from npucore.domains.diffusion.settings import MODELS
 from npucore.domains.domain import Domain
 from npucore.domains.language.domain import Text
 from npucore.domains.language.folder import convert_folder
@@ -271,7 +273,22 @@ class Project:
         return self._datasets.get(key)
 
     def _as_onnx(self) -> Source:
-        config = self.config
+        config, name = self.config, self.loaded.name
+        if config.diffusion is not None or is_diffusers_folder(config.model):
+            from npucore.domains.diffusion.folder import convert_model
+
+            if (
+                config.diffusion is None
+                or name not in MODELS
+                or not is_diffusers_folder(config.model)
+            ):
+                raise self.loaded.fault(
+                    "diffusion: a diffusers folder, with its model_index.json, goes under model at "
+                    "the top of a config of its own. Only such a config takes this key."
+                )
+            configs = read_configs(config.model, config.diffusion)
+            stored = convert_model(config.model, name, configs, self.cache)
+            return Source(stored, stored.stem)
         if config.language is not None:
             with self.progress.step("Writing the decoder"):
                 converted = convert_folder(config.model, config.language, self.cache)

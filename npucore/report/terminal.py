@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from npucore.contracts.assessment import Assessment
 from npucore.contracts.errors import counted, listed
 from npucore.contracts.inspection import Inspection
 from npucore.contracts.plan import Encoding
@@ -83,6 +84,7 @@ class Terminal:
                 self._say("nothing changed.")
             self._say()
         self._verdicts(rows)
+        self._images(report.images)
 
     @_view.register
     def _diagnosis(self, result: Diagnosis) -> None:
@@ -109,6 +111,11 @@ class Terminal:
         self._table(*overview.overview_table(result.results))
         self._details(result.notes, result.results)
         self._verdicts(result.results)
+        self._images(result.images)
+
+    def _images(self, images: Assessment | None) -> None:
+        if images and (fitness := images.fitness):
+            self._labelled("The images", facts.verdict(fitness), _COLOURS[fitness.verdict])
 
     @_view.register
     def _check(self, result: CheckResult) -> None:
@@ -184,7 +191,8 @@ class Terminal:
     def _generation(self, result: Generation) -> None:
         self._console.stderr = True  # The answer was streamed, and stdout holds nothing else.
         where = result.executed_on.replace("_", " ")
-        self._labelled(f"{counted(len(result.tokens), 'token')} on {where}", result.executor)
+        made = f"Made {result.image}" if result.image else counted(len(result.tokens), "token")
+        self._labelled(f"{made} on {where}", result.executor)
         if result.speed is not None:
             self._labelled("Speed", facts.token_speed(result.speed))
         for warning in result.warnings:

@@ -9,6 +9,7 @@ from npucore.contracts.artifacts import (
     LayerTime,
     Processor,
 )
+from npucore.contracts.assessment import Assessment
 from npucore.contracts.errors import BackendError
 from npucore.contracts.records import Document, Record
 from npucore.contracts.tensors import TensorSpec
@@ -141,6 +142,8 @@ class Report(Document):
     """The reference of each of several models, by its name. `reference` is then the first."""
     notes: tuple[str, ...]
     results: tuple[ComparedRow, ...]
+    images: Assessment | None = None
+    """The verdict on a diffusion pipeline as a whole."""
     baseline: Baseline | None = None
     unfinished: tuple[str, ...] = ()
     """The rows that an interrupted run did not reach."""
@@ -148,4 +151,8 @@ class Report(Document):
     @property
     def exit_code(self) -> int:
         """Return 3 if a row failed or has no result, 1 if one is unfit, and otherwise 0."""
-        return BackendError.exit_code if self.unfinished else verdict_exit_code(self.results)
+        return (
+            BackendError.exit_code
+            if self.unfinished
+            else verdict_exit_code(self.results, self.images)
+        )

@@ -25,15 +25,17 @@ class Generation(Document):
     """The result of `generate`."""
 
     bundle: Path
-    text: str
-    tokens: tuple[int, ...]
-    prompt_tokens: int
-    stop_reason: StopReason
+    image: Path | None = None
+    """The file that a diffusion pipeline wrote. It has no text and no tokens."""
+    text: str = ""
+    tokens: tuple[int, ...] = ()
+    prompt_tokens: int = 0
+    stop_reason: StopReason = "end"
     """Why the answer stops: the model ended it, it has `max_tokens`, or the context is full."""
     executed_on: ExecutedOn
     processor: Processor
     executor: str
-    speed: TokenSpeed | None
+    speed: TokenSpeed | None = None
     """The measured speed, with the host's work. A simulator or an emulator is not timed."""
     warnings: tuple[str, ...]
 

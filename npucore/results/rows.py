@@ -100,10 +100,11 @@ class BuiltRow(Assessment, Outcome):
     versions: dict[str, str] = {}
 
 
-def verdict_exit_code(rows: Sequence[BuiltRow]) -> int:
+def verdict_exit_code(rows: Sequence[BuiltRow], images: Assessment | None = None) -> int:
     """Return 3 if a row failed or is unavailable, 1 if one is unfit, and otherwise 0."""
     misses_a_gate = any(not gate.passed for row in rows for gate in row.gates)
-    return backend_exit_code(rows) or int(misses_a_gate or any(row.is_unfit for row in rows))
+    is_unfit = any(one.is_unfit for one in (*rows, images) if one is not None)
+    return backend_exit_code(rows) or int(misses_a_gate or is_unfit)
 
 
 class BuildResult(Document):
@@ -111,8 +112,10 @@ class BuildResult(Document):
 
     notes: tuple[str, ...]
     results: tuple[BuiltRow, ...]
+    images: Assessment | None = None
+    """The verdict on a diffusion pipeline as a whole."""
 
     @property
     def exit_code(self) -> int:
         """Return 3 if a row failed or is unavailable, 1 if one is unfit, and otherwise 0."""
-        return verdict_exit_code(self.results)
+        return verdict_exit_code(self.results, self.images)

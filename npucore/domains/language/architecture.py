@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt
 
 from npucore.contracts.errors import InputError, listed
-from npucore.domains.language.json_files import Foreign, read_json
+from npucore.importers.foreign_json import Foreign, read_json
 
 CONFIG = "config.json"
 _CLASSES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}

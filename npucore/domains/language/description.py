@@ -9,10 +9,10 @@ from npucore.contracts.errors import InputError
 from npucore.contracts.records import Record
 from npucore.contracts.settings import explain
 from npucore.domains.language.architecture import CONFIG, Architecture
-from npucore.domains.language.json_files import Foreign, read_json, read_optional_json
 from npucore.domains.language.sampling import Sampling
 from npucore.domains.language.settings import Language
 from npucore.host.files import read_text
+from npucore.importers.foreign_json import Foreign, read_json, read_optional_json
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

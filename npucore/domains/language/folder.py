@@ -38,7 +38,7 @@ def is_model_folder(path: Path) -> bool:
 
 def convert_folder(folder: Path, language: Language, cache: Cache) -> ConvertedFolder:
     """Return the model in `folder`, and convert it first unless the cache has it."""
-    from npucore.domains.language.checkpoint import weight_files
+    from npucore.importers.checkpoint import weight_files
 
     model = read_architecture(folder, language.context)
     tokenizer = read_tokenizer(folder / TOKENIZER_FILE)
@@ -62,11 +62,11 @@ def _require_tokenizer_fits(path: Path, vocabulary: dict[str, int], model: Archi
 def _write(out: Path, files: list[Path], model: Architecture, cache_rows: int) -> Path:
     from safetensors.numpy import save_file
 
-    from npucore.domains.language.checkpoint import Checkpoint
     from npucore.domains.language.decoder import EMBEDDING_TABLE, store_decoder
+    from npucore.importers.checkpoint import Checkpoint
 
     folder = files[0].parent
-    weights = Checkpoint(folder)
+    weights = Checkpoint(files[2:])
     decoder = store_decoder(model, weights, cache_rows)
     save_file({EMBEDDING_TENSOR: weights.stored(EMBEDDING_TABLE)}, out / EMBEDDING_FILE)
     shutil.copyfile(folder / TOKENIZER_FILE, out / TOKENIZER_FILE)

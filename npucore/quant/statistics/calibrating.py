@@ -117,7 +117,7 @@ def calibrate(
     segments = segments_of(editor.model, runs, wanted, threads=cores_for_each_thread())
     make_room_for(editor.model)
     if len(segments) == 1:
-        numbered = ((at, name, partial(dict, sample)) for at, (name, sample) in enumerate(samples))
+        numbered = ((at, name, {**one}.copy) for at, (name, one) in enumerate(samples))
         watches[0].observe(segments[0], numbered, lambda *_: None)
         finished: Iterable[_Watch] = watches
     else:

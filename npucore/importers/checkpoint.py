@@ -1,6 +1,6 @@
 """Read the weights of a Hugging Face folder, one tensor at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,8 @@ from safetensors import SafetensorError, safe_open
 
 from npucore.contracts.errors import InputError, listed
 from npucore.contracts.tensors import Array
-from npucore.domains.language.json_files import Foreign, read_json
+from npucore.importers.foreign_json import Foreign, read_json
 
-_SINGLE_FILE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
 _FLOAT_TYPES = {"F32", "F16", "BF16"}
 
 
@@ -22,11 +20,19 @@ class _Index(Foreign):
     weight_map: dict[str, str]
 
 
-def weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path, stem: str = "model") -> list[Path]:
     """Return the files that hold the weights. Raise InputError if any is missing."""
-    names = [_SINGLE_FILE]
-    if not (folder / _SINGLE_FILE).exists() and (folder / _INDEX).exists():
-        names = sorted(set(read_json(folder / _INDEX, _Index).weight_map.values()))
+    # diffusers marks a copy in half precision in the file's name.
+    forms = (
+        ".safetensors",
+        ".safetensors.index.json",
+        ".fp16.safetensors",
+        ".safetensors.index.fp16.json",
+    )
+    found = next((form for form in forms if (folder / f"{stem}{form}").exists()), forms[0])
+    names = [f"{stem}{found}"]
+    if found.endswith(".json"):
+        names = sorted(set(read_json(folder / names[0], _Index).weight_map.values()))
     missing = [name for name in names if not (folder / name).is_file()]
     if missing:
         raise InputError(
@@ -39,16 +45,18 @@ def weight_files(folder: Path) -> list[Path]:
 class Checkpoint:
     """Knows each tensor's file and shape, and which tensors were asked for."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._folder = files[0].parent
         self._files: dict[str, Path] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._expected: set[str] = set()
-        for path in weight_files(folder):
+        for path in files:
             with _opened(path) as file:
                 for name in file.keys():  # noqa: SIM118  It is no mapping.
                     tensor = file.get_slice(name)
-                    if tensor.get_dtype() not in _FLOAT_TYPES:
+                    if tensor.get_dtype() not in _FLOAT_TYPES and not name.endswith(
+                        ".position_ids"
+                    ):
                         raise InputError(
                             f'{path}: "{name}" is {tensor.get_dtype()}. Give the float model.'
                         )
@@ -67,10 +75,9 @@ class Checkpoint:
             )
         self._expected.add(name)
 
-    def require_all_expected(self) -> None:
+    def require_all_expected(self, is_unused: Callable[[str], bool]) -> None:
         """Raise InputError if there are other weights, without which the result would be wrong."""
-        # Old checkpoints store the rotary frequencies, which the config gives too.
-        spare = [n for n in self._files if n not in self._expected and "rotary_emb" not in n]
+        spare = [n for n in self._files if n not in self._expected and not is_unused(n)]
         if spare:
             raise InputError(
                 f"{self._folder}: config.json has no use for the weights {listed(spare)}. "

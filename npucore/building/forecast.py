@@ -1,0 +1,106 @@
+"""Forecast what quantizing and compiling a model will take, and refuse what cannot fit.
+
+`docs/guides/large-models.md` holds the constants against measured builds.
+"""
+
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import psutil
+
+from npucore.building.parts import FloatPart
+from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.errors import BackendError
+from npucore.graph.cones import reads
+from npucore.graph.cutting import bytes_of, weight_count
+from npucore.graph.files import load_model
+from npucore.graph.summary import count_macs
+from npucore.host.cache_folder import FOLDER_VARIABLE, CacheFolder
+from npucore.host.progress import Progress
+
+_LEAST_WEIGHTS, _LEAST_MACS = 5e7, 1e12  # Less than both is not long work.
+_BASE_MEMORY = 0.7e9
+_COPIES_OF_A_LAYER, _COPIES_OF_ACTIVATIONS, _COPIES_OF_A_BINARY = 4, 2, 3
+_COPIES_ON_DISK = 7  # The rounded weights, and the binary with its source in the cache and outside.
+_PASSES = 4  # Calibrating costs two float passes, and scoring two more.
+_MACS_OF_A_BYTE, _MACS_OF_A_WEIGHT = 25, 2e4
+# A forecast can be off by this factor, so only a need that is clearly too large is refused.
+_LEEWAY = 1.5
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """About what the rest of a row's build takes."""
+
+    memory_bytes: float
+    disk_bytes: float
+    seconds: float
+
+    def __str__(self) -> str:
+        return (
+            f"about {self.memory_bytes / 1e9:.1f} GB of memory, {self.disk_bytes / 1e9:.1f} GB "
+            f"more of disk, and {max(self.seconds / 60, 1):.0f} min"
+        )
+
+
+def announce_cost(row: ResolvedRow, parts: Mapping[str, FloatPart], progress: Progress) -> None:
+    """Say what a long build will take. Raise BackendError if the machine clearly lacks it."""
+    needed = forecast(row, parts)
+    if needed is None:
+        return
+    progress.say(f"{row.name}: this will take {needed}.")
+    root = CacheFolder().root
+    memory, disk = psutil.virtual_memory().available, shutil.disk_usage(root).free
+    if needed.memory_bytes > _LEEWAY * memory:
+        raise BackendError(
+            f"the build takes {needed}, but {memory / 1e9:.1f} GB of memory are free. "
+            "Lower max_binary_mb or the input's size, or use a larger machine."
+        )
+    if needed.disk_bytes > _LEEWAY * disk:
+        raise BackendError(
+            f"the build takes {needed}, but {root.parent} has {disk / 1e9:.1f} GB free. "
+            f"Make room, or move {FOLDER_VARIABLE} to another disk."
+        )
+
+
+def forecast(row: ResolvedRow, parts: Mapping[str, FloatPart]) -> Forecast | None:
+    """Return the cost of one graph in all its variants, or None if that is small."""
+    weights = layer = working_set = 0
+    macs = 0.0
+    for part in parts.values():
+        graph = load_model(part.model).graph
+        results = sum(bytes_of(value) for node in graph for value in node.outputs)
+        each = sum(count_macs(node) or 0 for node in graph) + _MACS_OF_A_BYTE * results
+        macs += each * (part.calibration.count if part.calibration else 0)
+        weights = max(weights, sum(map(weight_count, graph)))
+        for node in graph:
+            tensors = (v for v in (*reads(node), *node.outputs) if v.const_value is None)
+            layer, working_set = (
+                max(layer, weight_count(node)),
+                max(working_set, sum(map(bytes_of, tensors))),
+            )
+    if weights < _LEAST_WEIGHTS and macs < _LEAST_MACS:
+        return None
+    stored = weights * row.recipe.precision.weight_bits / 8
+    peaks = (
+        _COPIES_OF_A_LAYER * 4 * layer,
+        _COPIES_OF_ACTIVATIONS * working_set,
+        _COPIES_OF_A_BINARY * min(stored, row.binary_limit or stored),
+    )
+    seconds = (_PASSES * macs + _MACS_OF_A_WEIGHT * weights) / _macs_a_second()
+    return Forecast(_BASE_MEMORY + max(peaks), _COPIES_ON_DISK * stored, seconds)
+
+
+@cache
+def _macs_a_second() -> float:
+    side = 1024
+    matrix, times = np.ones((side, side), np.float32), []
+    for _ in range(3):
+        start = time.perf_counter()
+        np.matmul(matrix, matrix)
+        times.append(time.perf_counter() - start)
+    return side**3 / min(times)

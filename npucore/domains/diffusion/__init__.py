@@ -1,0 +1,1 @@
+"""Stable Diffusion 3: its models as ONNX, and the loop that the host runs around them."""

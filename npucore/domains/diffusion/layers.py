@@ -1,0 +1,71 @@
+"""Write the layers that the models of a pipeline have in common."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from npucore.contracts.tensors import Array
+from npucore.importers.graph_writer import GraphWriter
+
+
+class LayerWriter(GraphWriter):
+    """Adds PyTorch's modules to `GraphWriter`. Rows are [1, tokens, width]."""
+
+    def parameter(self, name: str, *shape: int) -> ir.Value:
+        """Return one of the checkpoint's tensors as it is."""
+        return self.weight(name, name, shape)
+
+    def linear(
+        self, name: str, rows: ir.Value, inputs: int, outputs: int, scale: float = 1.0
+    ) -> ir.Value:
+        """Return the result of a Linear module, times `scale`."""
+
+        def change(array: Array) -> Array:
+            return array.T * np.float32(scale)
+
+        matrix = self.weight(
+            f"{name}.weight", f"{name}.weight", (outputs, inputs), change, (inputs, outputs)
+        )
+        bias = self.weight(f"{name}.bias", f"{name}.bias", (outputs,), change)
+        return self.node(f"{name}.biased", "Add", self.node(name, "MatMul", rows, matrix), bias)
+
+    def by_head(self, scope: str, rows: ir.Value, heads: int) -> ir.Value:
+        """Return rows as [1, tokens, heads, size]."""
+        return self.node(f"{scope}.by_head", "Reshape", rows, [1, 0, heads, -1])
+
+    def attention(
+        self, scope: str, heads: Sequence[ir.Value], mask: Array | None = None
+    ) -> ir.Value:
+        """Return rows, given scaled queries, keys and values as `by_head` has them."""
+        queries, keys, values = (
+            self.node(f"{scope}.{kind}.heads_first", "Transpose", own, perm=order)
+            for kind, own, order in zip(
+                "qkv", heads, ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]), strict=True
+            )
+        )
+        scores = self.node(f"{scope}.scores", "MatMul", queries, keys)
+        if mask is not None:
+            scores = self.node(f"{scope}.masked", "Add", scores, mask)
+        shares = self.node(f"{scope}.softmax", "Softmax", scores, axis=-1)
+        mixed = self.node(f"{scope}.mixed", "MatMul", shares, values)
+        mixed = self.node(f"{scope}.mixed_by_token", "Transpose", mixed, perm=[0, 2, 1, 3])
+        return self.node(f"{scope}.joined", "Reshape", mixed, [1, 0, -1])
+
+    def self_attention(
+        self,
+        scope: str,
+        projections: Sequence[str],
+        rows: ir.Value,
+        width: int,
+        heads: int,
+        mask: Array | None = None,
+    ) -> ir.Value:
+        """Return the attention of rows to themselves, given the names of its four layers."""
+        *inner, last = (f"{scope}.{name}" for name in projections)
+        scales = (width // heads) ** -0.5, 1.0, 1.0
+        projected = [
+            self.by_head(name, self.linear(name, rows, width, width, scale), heads)
+            for name, scale in zip(inner, scales, strict=True)
+        ]
+        return self.linear(last, self.attention(scope, projected, mask), width, width)
