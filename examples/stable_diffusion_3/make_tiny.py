@@ -9,8 +9,6 @@ import torch
 import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
-from pipeline import SHIFT, VAE_OFFSET, VAE_SCALE
-
 LETTERS = sorted(ByteLevel.alphabet())
 WORDS = [*LETTERS, *(f"{letter}</w>" for letter in LETTERS), "<|startoftext|>", "<|endoftext|>"]
 
@@ -55,12 +53,12 @@ def tiny_pipeline() -> Any:
             up_block_types=("UpDecoderBlock2D",) * 2,
             latent_channels=16,
             norm_num_groups=4,
-            scaling_factor=VAE_SCALE,
-            shift_factor=VAE_OFFSET,
+            scaling_factor=1.5305,
+            shift_factor=0.0609,
             use_quant_conv=False,
             use_post_quant_conv=False,
         ),
-        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=SHIFT),
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0),
         text_encoder=text_encoder(16, "quick_gelu"),
         text_encoder_2=text_encoder(24, "gelu"),
         text_encoder_3=None,

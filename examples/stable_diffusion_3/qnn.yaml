@@ -1,8 +1,6 @@
-# The exported models as context binaries for Snapdragon X Elite. Run calibrate.py first.
-calibration: recorded
+# A diffusers folder as context binaries for the Snapdragon 8 Elite.
+model: tiny
+calibration: prompts.txt
 quantization: {precision: w8a16}
-models:
-  text_encoder: {model: models/text_encoder.onnx, backend: qnn, target: sc8380xp}
-  text_encoder_2: {model: models/text_encoder_2.onnx, backend: qnn, target: sc8380xp}
-  transformer: {model: models/transformer.onnx, backend: qnn, target: sc8380xp}
-  vae_decoder: {model: models/vae_decoder.onnx, backend: qnn, target: sc8380xp}
+backends: [{backend: qnn, target: sm8750}]
+gates: {min_psnr_db: 30}

@@ -4,7 +4,7 @@ The cuts come after the quantizer has decided everything, so the parts compute w
 """
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -90,7 +90,8 @@ def cut_into_binaries(
 ) -> dict[str, list[QuantizedPart]]:
     """Return each variant in parts of at most about `budget` bytes, at the same cuts in all."""
     largest = [*variants.values()][-1].quantized
-    runs = runs_within(load_model(largest.source).graph, largest.plan, budget)
+    cost = partial(stored_bytes, plan=largest.plan)
+    runs = runs_within(load_model(largest.source).graph, largest.plan, cost, budget)
     if len(runs) == 1:
         return {name: [part] for name, part in variants.items()}
     places = {str(node.name): at for at, run in enumerate(runs) for node in run}
@@ -102,12 +103,13 @@ def cut_into_binaries(
     return results
 
 
-def runs_within(graph: ir.Graph, plan: Plan, budget: float) -> list[list[ir.Node]]:
-    """Return the nodes in runs of at most about `budget` stored bytes."""
+def runs_within(
+    graph: ir.Graph, plan: Plan, cost_of: Callable[[ir.Node], float], budget: float
+) -> list[list[ir.Node]]:
+    """Return the nodes in runs that stay within `budget`, and that can be compiled apart."""
     unrounded = {node.inputs[0] for node in graph if node.name in plan.fused and node.inputs[0]}
     unshaped = {v for node in graph for v in node.outputs if not (v.shape and v.shape.is_static())}
-    cost = partial(stored_bytes, plan=plan)
-    return cut_where_least_crosses(graph, cost, budget, unrounded | unshaped)
+    return cut_where_least_crosses(graph, cost_of, budget, unrounded | unshaped)
 
 
 def _runs_like(graph: ir.Graph, places: Mapping[str, int]) -> list[list[ir.Node]]:

@@ -13,6 +13,7 @@ from npucore.analysis.tuning.trials import TrialRunner
 from npucore.analysis.tuning.tuned_config import tuned_config
 from npucore.config.loading import ConfigSource
 from npucore.config.rows.row import ResolvedRow
+from npucore.contracts.errors import InputError
 from npucore.contracts.records import timestamp
 from npucore.evaluation.assessing import open_assessor
 from npucore.evaluation.reference import ReferenceData

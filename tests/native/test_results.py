@@ -14,6 +14,7 @@ from support.exported import dequantized, description_of, quantized
 from support.models import awkward_model, parse
 from support.native import ROOT, bytes_of, call, deployed
 from support.pictures import PIPELINE, noise, square_detector, squares, write_squares
+from support.stacks import write_stack
 
 pytestmark = [pytest.mark.native, pytest.mark.usefixtures("qualcomm")]
 
@@ -206,3 +207,16 @@ def test_real_models_from_pixels(example, folder, toolkit, real_data, tmp_path, 
     inputs = {"pixels": [frame]}
     assert toolkit.run_in_c(tmp_path / "app", inputs, kind="release") == bytes_of(result)
     assert toolkit.run_in_java(tmp_path / "app", inputs) == bytes_of(result)
+
+
+def test_a_model_in_several_binaries(toolkit, tmp_path):
+    config = write_stack(tmp_path)
+    rows = [
+        {"backend": "qnn", "name": "one"},
+        {"backend": "qnn", "name": "cut", "max_binary_mb": 0.25},
+    ]
+    assert npucore.build(config | {"backends": rows}, tmp_path / "out").exit_code == 0
+    npucore.export(tmp_path / "out/cut", tmp_path / "app")
+    assert len(list((tmp_path / "app/model").rglob("*.bin"))) > 1
+    in_one = npucore.run(tmp_path / "out/one", config["evaluation"])
+    assert_byte_equal(toolkit, tmp_path / "app", {"s0": np.load(config["evaluation"])}, in_one)

@@ -1,10 +1,8 @@
-"""The Stable Diffusion example on a tiny model, against diffusers' own pipeline."""
+"""A tiny Stable Diffusion 3.5 from the example, against diffusers' own pipeline."""
 
 import json
 import runpy
 import shutil
-import sys
-from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -15,46 +13,37 @@ import npucore
 
 pytestmark = pytest.mark.frameworks
 EXAMPLE = Path(__file__).parents[2] / "examples/stable_diffusion_3"
-
-
-def script(name, *arguments):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(EXAMPLE)
-        patch.setattr(sys, "argv", [name, *map(str, arguments)])
-        patch.setenv("HF_HUB_OFFLINE", "1")
-        try:
-            runpy.run_path(str(EXAMPLE / name), run_name="__main__")
-        except SystemExit as ending:
-            return ending.code
-    return 0
-
-
-def psnr(expected, file):
-    return 10 * np.log10(
-        255**2 / max(np.mean((expected - np.float64(Image.open(file))) ** 2), 1e-9)
-    )
+PROMPT = "A  café!"
+IN_FLOAT = {"backends": ["ort"], "quantization": {"precision": "fp32"}}
 
 
 @pytest.fixture(scope="module")
-def exported(tmp_path_factory):
-    with chdir(folder := tmp_path_factory.mktemp("sd3")):
-        for config in EXAMPLE.glob("*.yaml"):
-            shutil.copy(config, folder)
-        assert script("make_tiny.py", "tiny") == script("export.py", "tiny") == 0
-    return folder
+def tiny(tmp_path_factory):
+    """Every bias and gain is moved, since zeros and ones would hide a swap."""
+    import torch
+
+    folder = tmp_path_factory.mktemp("sd3")
+    pipe = runpy.run_path(str(EXAMPLE / "make_tiny.py"))["tiny_pipeline"]()
+    for model in (pipe.text_encoder, pipe.text_encoder_2, pipe.transformer, pipe.vae):
+        for parameter in (one for one in model.parameters() if one.ndim == 1):
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    pipe.save_pretrained(folder / "tiny")
+    return folder / "tiny"
 
 
-def by_diffusers(negative="", steps=8, guidance=3.5, seed=42):
+def by_diffusers(folder, side=8, negative_prompt="", steps=8, guidance=3.5, seed=42):
     import diffusers
     import torch
 
     pipe = diffusers.StableDiffusion3Pipeline.from_pretrained(
-        "tiny", text_encoder_3=None, tokenizer_3=None
+        folder, text_encoder_3=None, tokenizer_3=None
     )
-    noise = np.random.default_rng(seed).standard_normal((1, 8, 8, 16), np.float32)
+    noise = np.random.default_rng(seed).standard_normal((1, side, side, 16), np.float32)
     (image,) = pipe(
-        "a café",
-        negative_prompt=negative,
+        PROMPT,
+        height=2 * side,
+        width=2 * side,
+        negative_prompt=negative_prompt,
         num_inference_steps=steps,
         guidance_scale=guidance,
         latents=torch.from_numpy(noise).permute(0, 3, 1, 2),
@@ -63,32 +52,75 @@ def by_diffusers(negative="", steps=8, guidance=3.5, seed=42):
     return np.float64(image)
 
 
-def test_on_ort_the_image_is_diffusers_own(exported, monkeypatch):
-    monkeypatch.chdir(exported)
-    generate = ["generate.py", "ort.yaml", "--prompt", "a café", "--output"]
-    for name, (negative, steps, guidance, seed) in {
-        "a.png": ("fog", 5, 7, 1),
-        "b.png": ("", 1, 0.5, 2),
+def psnr(expected, file):
+    return 10 * np.log10(
+        255**2 / max(np.mean((expected - np.float64(Image.open(file))) ** 2), 1e-9)
+    )
+
+
+def test_in_float_the_image_is_diffusers_own(tiny, tmp_path):
+    assert npucore.build({"model": tiny, **IN_FLOAT}, tmp_path / "out").exit_code == 0
+    for name, choices in {
+        "a.png": {"negative_prompt": "fog", "steps": 5, "guidance": 7, "seed": 1},
+        "b.png": {"steps": 1, "guidance": 0.5, "seed": 2},
     }.items():
-        choices = ["--negative-prompt", negative, "--steps", steps, "--guidance", guidance]
-        assert script(*generate, name, *choices, "--seed", seed) == 0
-        assert psnr(by_diffusers(negative, steps, guidance, seed), name) > 60
-    assert psnr(by_diffusers("", 5, 7, 1), "a.png") < 40, "the text must matter"
-    assert script(*generate, "a.png") == 2
+        npucore.generate(tmp_path / "out", PROMPT, output=tmp_path / name, **choices)
+        assert psnr(by_diffusers(tiny, **choices), tmp_path / name) > 60
+    without_fog = by_diffusers(tiny, steps=5, guidance=7, seed=1)
+    assert psnr(without_fog, tmp_path / "a.png") < 45, "the text must matter"
+
+
+def test_so_it_is_for_sd3_as_published_at_another_size(tiny, tmp_path):
+    """That has plain attention, weights in halves, and tokenizers in their older form."""
+    import diffusers
+    import torch
+
+    folder = shutil.copytree(tiny, tmp_path / "sd3")
+    config = diffusers.SD3Transformer2DModel.load_config(tiny / "transformer")
+    torch.manual_seed(1)
+    plain = config | {"qk_norm": None, "dual_attention_layers": ()}
+    diffusers.SD3Transformer2DModel.from_config(plain).half().save_pretrained(
+        folder / "transformer"
+    )
+    for name, padding in (("tokenizer", "<|endoftext|>"), ("tokenizer_2", "!")):
+        vocabulary = json.loads((folder / name / "tokenizer.json").read_bytes())["model"]["vocab"]
+        (folder / name / "tokenizer.json").unlink()
+        (folder / name / "vocab.json").write_text(json.dumps(vocabulary))
+        (folder / name / "merges.txt").write_text("#version: 0.2\n")
+        settings = json.loads((folder / name / "tokenizer_config.json").read_bytes())
+        (folder / name / "tokenizer_config.json").write_text(
+            json.dumps(settings | {"pad_token": padding})
+        )
+    npucore.build({"model": folder, "diffusion": {"size": 20}, **IN_FLOAT}, tmp_path / "out")
+    npucore.generate(tmp_path / "out", PROMPT, output=tmp_path / "a.png", steps=3)
+    assert psnr(by_diffusers(folder, side=10, steps=3), tmp_path / "a.png") > 60
 
 
 @pytest.mark.usefixtures("qualcomm")
-def test_all_four_run_as_context_binaries_also_without_their_onnx(exported, monkeypatch):
-    monkeypatch.chdir(exported)
-    assert script("calibrate.py", "qnn.yaml", "--steps", 3) == 0
-    assert len(list(Path("recorded/transformer").iterdir())) == 4 * 3 * 2
-    report = json.loads(Path("out/models.json").read_text())
-    assert report["together"]["metrics"]["psnr_db"] > 33
-    Path("models/serialized_binaries").mkdir()
-    for row in report["results"]:
-        assert (row["executed_on"], row["placement"]["cpu_nodes"]) == ("vendor_simulator", 0)
-        (binary,) = Path("out", row["name"]).glob("*.bin")
-        assert npucore.inspect(binary).format == "QNN context binary"
-        shutil.copy(binary, f"models/serialized_binaries/{row['name']}.serialized.bin")
-    assert script("generate.py", "published.yaml", "--prompt", "a café", "--steps", 3) == 0
-    assert 33 < psnr(by_diffusers(steps=3), "image.png") < 60
+def test_the_binaries_also_run_in_qualcomms_layout(tiny, tmp_path):
+    import torch
+    from safetensors.torch import load_file
+
+    for name in ("qnn.yaml", "prompts.txt"):
+        shutil.copy(EXAMPLE / name, tmp_path)
+    shutil.copytree(tiny, tmp_path / "tiny")
+    result = npucore.build(tmp_path / "qnn.yaml", tmp_path / "out")
+    assert (result.exit_code, result.images.fitness.verdict) == (0, "fit")
+    theirs = tmp_path / "published"
+    (theirs / "serialized_binaries").mkdir(parents=True)
+    for row in result.results[:4]:
+        assert (row.verified_on, row.placement.cpu_nodes) == ("vendor_simulator", 0)
+        (binary,) = (tmp_path / "out" / row.name).glob("*.bin")
+        shutil.copy(binary, theirs / f"serialized_binaries/{row.name}.serialized.bin")
+    for name in ("tokenizer", "tokenizer_2"):
+        shutil.copytree(tiny / name, theirs / name)
+    weights = load_file(tiny / "transformer/diffusion_pytorch_model.safetensors")
+    own = {
+        name.removeprefix("time_text_embed."): w for name, w in weights.items() if "time_" in name
+    }
+    torch.save({"state_dict": own}, theirs / "time_text_embed.pt")
+    made = npucore.generate(theirs, PROMPT, output=tmp_path / "theirs.png", steps=3)
+    assert made.executed_on == "vendor_simulator"
+    assert 33 < psnr(by_diffusers(tiny, steps=3), made.image) < 60
+    npucore.generate(tmp_path / "out", PROMPT, output=tmp_path / "ours.png", steps=3)
+    assert psnr(np.float64(Image.open(made.image)), tmp_path / "ours.png") > 60

@@ -1,7 +1,8 @@
 """Choose blocks to verify in place of a graph that would take a simulator hours."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
@@ -12,13 +13,29 @@ from npucore.building.parts import QuantizedPart
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.bundle import MANIFEST, Bundle
 from npucore.contracts.program import SOLE
+from npucore.graph.cutting import bytes_of, weight_count
 from npucore.graph.files import load_model
 from npucore.graph.repeats import first_alike
 from npucore.graph.summary import count_macs
 
-_MOST_MACS = 1e11
-_MOST_BYTES = 400e6
-_BLOCK_BYTES = 100e6
+_MOST_MACS, _MOST_BYTES = 6e10, 400e6
+_MACS_OF_ALL_BLOCKS, _MACS_OF_A_BYTE = 3e10, 8
+_BLOCK_MACS, _BLOCK_WEIGHTS, _BLOCK_ACTIVATION_BYTES = 2e10, 150e6, 128e6
+
+
+def blocks_of(part: QuantizedPart) -> tuple[ir.Model, list[list[ir.Node]], list[int]]:
+    """Return the part's float model, its blocks, and for each the first that has its form."""
+
+    def share_of_a_block(node: ir.Node) -> float:
+        return max(
+            (count_macs(node) or 0) / _BLOCK_MACS,
+            weight_count(node) / _BLOCK_WEIGHTS,
+            sum(map(bytes_of, node.outputs)) / _BLOCK_ACTIVATION_BYTES,
+        )
+
+    model, plan = load_model(part.quantized.source), part.quantized.plan
+    runs = runs_within(model.graph, plan, share_of_a_block, 1)
+    return model, runs, first_alike(runs, plan.precisions)
 
 
 class BlockSampler:
@@ -28,7 +45,7 @@ class BlockSampler:
         self._compiler = compiler
         self._row = row
         self._scratch = scratch
-        self._macs_left = _MOST_MACS
+        self._macs_left = _MACS_OF_ALL_BLOCKS
         self._counts = {"all": 0, "covered": 0}
 
     def is_too_heavy(self, bundle: Bundle) -> bool:
@@ -42,12 +59,13 @@ class BlockSampler:
 
     def of(self, part: QuantizedPart) -> Iterator[tuple[QuantizedPart, Bundle]]:
         """Yield the blocks that stand for a part, each with its bundle."""
-        model, plan = load_model(part.quantized.source), part.quantized.plan
-        runs = runs_within(model.graph, plan, _BLOCK_BYTES)
-        firsts, chosen = first_alike(runs, plan.precisions), []
-        for at in sorted(set(firsts)):
-            if _macs(runs[at]) <= self._macs_left:
-                self._macs_left -= _macs(runs[at])
+        (model, runs, firsts), chosen = blocks_of(part), []
+        for at, _ in Counter(firsts).most_common():
+            # The simulator is as slow on a byte that it moves as on many products.
+            moved = sum(bytes_of(value) for node in runs[at] for value in node.outputs)
+            work = sum(count_macs(node) or 0 for node in runs[at]) + _MACS_OF_A_BYTE * moved
+            if work <= self._macs_left:
+                self._macs_left -= work
                 chosen.append(at)
         self._counts["all"] += len(runs)
         self._counts["covered"] += sum(first in chosen for first in firsts)
@@ -70,7 +88,3 @@ class BlockSampler:
             "Set execute_on: device to verify the binaries themselves."
         )
         return [warning] if total else []
-
-
-def _macs(nodes: Sequence[ir.Node]) -> int:
-    return sum(count_macs(node) or 0 for node in nodes)

@@ -1,14 +1,18 @@
 """Trace a wrong result or a crash of one compiled part to a node."""
 
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
+from npucore.building.binaries import parts_of
 from npucore.building.parts import QuantizedPart
+from npucore.building.verifying.blocks import blocks_of
 from npucore.building.verifying.deviation import Deviation, Run, find_deviation
 from npucore.building.verifying.divergence import mismatches, node_behind, tap_names
 from npucore.building.verifying.faults import NodeFaultError
@@ -23,7 +27,7 @@ from npucore.contracts.program import SOLE
 from npucore.contracts.tensors import Sample
 from npucore.graph.files import load_model
 from npucore.graph.output_kinds import output_kinds
-from npucore.graph.segments import session_for
+from npucore.graph.segments import SegmentedSession, session_for
 from npucore.graph.sessions import infer
 from npucore.metrics.fidelity import squared_error
 from npucore.project.project import Project
@@ -104,12 +108,33 @@ class FaultLocator:
         return f'"{node}" ({self.part.quantized.source.nodes[node]})'
 
     def _wrong_alone(self, deviation: Deviation) -> tuple[list[str], str] | None:
-        """Return the layers of one operator that are wrong on the backend's own inputs."""
+        """Return the layers of one operator that are wrong on the backend's own inputs.
+
+        Taps take memory, so a large part goes block by block. A slight deviation is looked for
+        only in the first block of each form.
+        """
+        sample, (model, runs, firsts) = deviation.run.sample, blocks_of(self.part)
+        if len(runs) == 1 or self.part.fused_steps or not self.row.can_cut_binaries:
+            return self._tapped(sample)
+        wanted = range(len(runs)) if deviation.is_far else sorted(set(firsts))
+        tensors = {value.name: value for node in model.graph for value in node.outputs}
+        with tempfile.TemporaryDirectory(dir=self.project.scratch) as scratch:
+            for block in parts_of(self.part, model, runs, wanted, self.row.rules, Path(scratch)):
+                names = [spec.name for spec in block.float_model.inputs]
+                inner = [tensors[name] for name in names if name in tensors]
+                known = {**sample, **infer(SegmentedSession(model, inner), sample)}
+                if found := replace(self, part=block)._tapped(
+                    {name: known[name] for name in names}
+                ):
+                    return found
+        return None
+
+    def _tapped(self, sample: Sample) -> tuple[list[str], str] | None:
         quantized = self.part.quantized
         assert quantized.simulation is not None
         names = tap_names(self._graph, quantized.plan)
         with suppress(RowError):  # Not every tensor can be an output on every target.
-            tensors = tap_backend(self.project, self.row, self.part, names, deviation.run.sample)
+            tensors = tap_backend(self.project, self.row, self.part, names, sample)
             found = list(mismatches(load_model(quantized.simulation), quantized.plan, tensors))
             nodes = [node_behind(one.tensor, self._graph, quantized.plan) for one in found]
             if found:
