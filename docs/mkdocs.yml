@@ -28,6 +28,8 @@ nav:
       - Stream with state, and read sound: docs/guides/state.md
       - Take several shapes: docs/guides/variants.md
       - Deploy a language model: docs/guides/language.md
+      - Deploy Stable Diffusion: docs/guides/diffusion.md
+      - Build a large model: docs/guides/large-models.md
       - Split a model, or ship to several chips: docs/guides/shipping.md
       - Call a bundle from Python: docs/guides/applications.md
       - Export to C and Java: docs/guides/export.md

@@ -69,6 +69,7 @@ def main(kind: str, place: str, layers: str = "0", size: str = "0") -> None:
     binaries = [file.stat().st_size for file in (folder / "out").rglob("*.bin")]
     print(
         f"exit code {build.returncode}, {(time.monotonic() - start) / 60:.1f} min, "
+        f"{sum(os.times()[2:4]) / 60:.1f} min of CPU, "
         f"{memory / 1e9:.2f} GB of memory, {disk / 1e9:.1f} GB of disk, "
         f"{len(binaries)} binaries with {sum(binaries) / 1e6:.0f} MB"
     )

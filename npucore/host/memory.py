@@ -30,4 +30,9 @@ def return_freed_memory() -> None:
 
 def make_room_after(model: Path) -> None:
     """Do the same once the stored graph at `model` has been run or rewritten."""
-    make_room(sum(open_store().files_named_in(model.name.encode()).values()))
+    make_room(stored_bytes_of(model))
+
+
+def stored_bytes_of(model: Path) -> int:
+    """Return the size of a graph in the store, with its weights."""
+    return sum(open_store().files_named_in(model.name.encode()).values())

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
+from npucore.config import DEFAULT_TIMEOUT_S
 from npucore.config.keys import ModelConfig
 from npucore.config.loading import LoadedConfig
 from npucore.config.rows.fuse import resolve_fuse
@@ -37,6 +38,7 @@ from npucore.host.digests import digest
 from npucore.host.files import require_unicode
 from npucore.host.keys import key_of
 from npucore.host.known_digests import known_digest
+from npucore.host.memory import stored_bytes_of
 from npucore.host.progress import Progress
 from npucore.latency.choosing import Forecaster
 from npucore.latency.refining import Measurement
@@ -55,6 +57,7 @@ from npucore.runtime.workers.client import Workers
 _DataKey = Literal["calibration", "evaluation"]
 _LEAST_SAMPLES_TO_SPLIT = 3
 _MOST_SCORED_TWICE = 64
+_SLOW_BYTES, _SLOW_TIMEOUT_S = 500e6, 7200.0  # One binary of such a model compiles for long.
 
 
 class Project:
@@ -382,6 +385,8 @@ class Project:
                 f'row "{row.name}": a precompiled file has one shape, and the config has variants. '
                 "Remove precompiled, or give one shape under shapes."
             )
+        if row.timeout == DEFAULT_TIMEOUT_S and stored_bytes_of(forms[-1].model.path) > _SLOW_BYTES:
+            row = replace(row, timeout=_SLOW_TIMEOUT_S)
         row = replace(
             row,
             recipe=with_exact_overrides(row.recipe, nodes),

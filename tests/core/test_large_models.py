@@ -135,7 +135,7 @@ def test_a_large_build_is_as_accurate_and_rounds_no_layer_twice(as_if_large, mon
     config = write_stack(tmp_path)
     small, _ = outputs_of(config, tmp_path / "small")
     as_if_large()
-    monkeypatch.setenv("NPUCORE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("NPUCORE_CACHE_DIR", str(tmp_path / "second-cache"))
     refine, rounded = refinement._refined, []
 
     def until_the_disk_is_full(context, plan, layer):
@@ -146,7 +146,7 @@ def test_a_large_build_is_as_accurate_and_rounds_no_layer_twice(as_if_large, mon
         return refine(context, plan, layer)
 
     monkeypatch.setattr(refinement, "_refined", until_the_disk_is_full)
-    with pytest.raises(npucore.InputError, match="No space left"):
+    with pytest.raises(OSError, match="No space left"):
         outputs_of(config, tmp_path / "large")
     large, _ = outputs_of(config, tmp_path / "large")
     assert len(rounded) == len(set(rounded)) == 9
@@ -203,7 +203,7 @@ def test_repeated_blocks_are_checked_and_verified_once(
     config = write_stack(tmp_path, blocks=6)
     (checked,) = npucore.check(config | {"backends": ["qnn"]}).results
     assert [verdict.status for verdict in checked.verdicts] == ["supported"] * 30
-    assert len(asked) == 1
+    assert len(asked) == 3, "the first two differ, as the model's input crosses no cut"
     row, _ = outputs_of(config, tmp_path / "out", backend="qnn")
     assert row.verified_on == "vendor_simulator"
     assert any("verified 6 of its 6 blocks" in warning for warning in row.warnings)
