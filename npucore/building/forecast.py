@@ -24,7 +24,7 @@ from npucore.host.progress import Progress
 
 _LEAST_WEIGHTS, _LEAST_MACS = 5e7, 1e12  # Less than both is not long work.
 _BASE_MEMORY = 0.7e9
-_COPIES_OF_A_LAYER, _COPIES_OF_ACTIVATIONS, _COPIES_OF_A_BINARY = 4, 2, 3
+_COPIES_OF_A_LAYER, _COPIES_OF_ACTIVATIONS, _COPIES_OF_A_BINARY = 4, 2, 4
 _COPIES_ON_DISK = 7  # The rounded weights, and the binary with its source in the cache and outside.
 _PASSES = 4  # Calibrating costs two float passes, and scoring two more.
 _MACS_OF_A_BYTE, _MACS_OF_A_WEIGHT = 25, 2e4

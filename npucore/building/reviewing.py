@@ -10,7 +10,7 @@ import onnx_ir as ir
 from npucore.building.fusion import fuse_into
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.artifacts import Model, Quantized, Review, Verdict
-from npucore.contracts.errors import BackendError
+from npucore.contracts.errors import BackendError, UnavailableError
 from npucore.contracts.faults import GraphFacts
 from npucore.contracts.records import updated
 from npucore.contracts.tensors import TensorSpec
@@ -54,7 +54,9 @@ class Reviewer:
         firsts = first_alike(runs, self.row.recipe.overrides)
         distinct = sorted(set(firsts))
         reviews = {
-            at: self._asked(store_model(extract(graph, partitions[at], partitions)), pipeline)
+            at: self._asked_if_able(
+                store_model(extract(graph, partitions[at], partitions)), pipeline
+            )
             for at in tracked("Checking each kind of block", distinct, len(distinct))
         }
         known = {one.node: one for review in reviews.values() for one in review.verdicts}
@@ -68,6 +70,16 @@ class Reviewer:
         return Review.completing(
             model, verdicts, status="unknown", source="npucore", warnings=warnings
         )
+
+    def _asked_if_able(self, block: Model, pipeline: Pipeline) -> Review:
+        """A compiler can fail on a block's large inputs, which the whole model does not have."""
+        try:
+            return self._asked(block, pipeline)
+        except BackendError as error:
+            if isinstance(error, UnavailableError) or not self.worker.process.is_idle:
+                raise
+            reason = "Its block does not compile by itself, so only the build can tell."
+            return Review.completing(block, (), status="unknown", source="npucore", reason=reason)
 
     def _asked(self, model: Model, pipeline: Pipeline) -> Review:
         row = self.row

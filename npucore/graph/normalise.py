@@ -249,7 +249,9 @@ def _is_random(graph: ir.Graph) -> bool:
 
 def _run_original(source: Path, repaired: Path | None, sample: Sample) -> Sample:
     try:
-        outputs = infer(session_for(repaired or source, optimise=False), sample)
+        outputs = infer(
+            session_for(repaired or source, optimise=False, keeps_buffers=False), sample
+        )
     except Exception as error:
         raise InputError(
             f"{source}: ONNX Runtime cannot run this model, so there is no reference: {error} "
@@ -267,7 +269,7 @@ def _require_same_outputs(
     advice = "This is a fault in npucore: please report it, with the model if you can."
     advice = "Try it without the extensions' passes." if has_passes else advice
     try:
-        actual = infer(session_for(model.path, optimise=False), sample)
+        actual = infer(session_for(model.path, optimise=False, keeps_buffers=False), sample)
     except Exception as error:
         raise InputError(f"{source}: no longer runs once normalised: {error} {advice}") from error
     for name, output in expected.items():

@@ -84,7 +84,15 @@ def cut_for_memory(graph: ir.Graph, *, keeps_activations: bool) -> list[list[ir.
     def cost_of(node: ir.Node) -> int:
         return 4 * weight_count(node) + keeps_activations * sum(map(bytes_of, node.outputs))
 
-    return cut_where_least_crosses(graph, cost_of, SEGMENT_BYTES)
+    budget = SEGMENT_BYTES
+    if keeps_activations:  # Room for two of the largest lets attention's scores stay in one run.
+        budget = max(budget, int(2.2 * largest_result(graph)))
+    return cut_where_least_crosses(graph, cost_of, budget)
+
+
+def largest_result(graph: ir.Graph) -> int:
+    """Return the bytes of the largest tensor that a node computes."""
+    return max((bytes_of(value) for node in graph for value in node.outputs), default=0)
 
 
 def segments_of(
@@ -138,13 +146,15 @@ class SegmentedSession:
         return [tensors[name] for name in names]
 
 
-def session_for(path: Path, *, optimise: bool = True, is_one_of_many: bool = False) -> Any:
+def session_for(
+    path: Path, *, optimise: bool = True, is_one_of_many: bool = False, keeps_buffers: bool = True
+) -> Any:
     """Return a session on the CPU for an ONNX file of any size.
 
     One of many that are open at once holds no large weights, however small its model is.
     """
     model = read_onnx(path) if weight_files(path) else None
     if model is None or not (is_one_of_many or is_large(model.graph)):
-        return cpu_session(path, optimise=optimise)
+        return cpu_session(path, optimise=optimise, keeps_buffers=keeps_buffers)
     model.graph.sort()
     return SegmentedSession(model, list(model.graph.outputs), optimise=optimise)

@@ -167,7 +167,7 @@ def _record(
         write_arrays(folder / name / f"{sample_digest(sample)}.npz", sample)
         return infer(session_of(models[name]), sample)
 
-    session_of, runners = lru_cache(2)(session_for), {}
+    session_of, runners = lru_cache(2)(partial(session_for, keeps_buffers=False)), {}
     for name, path in models.items():
         (folder / name).mkdir()
         inputs = [describe(value) for value in read_onnx(path).graph.inputs]

@@ -263,7 +263,7 @@ def test_diagnose_names_the_layer_with_few_bits(folder, tmp_path):
         ({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}, "not supported: GPT2LM"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "not supported"),
         ({"hidden_act": "gelu"}, "hidden_act"),
-        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "yarn"),
+        ({"rope_scaling": {"type": "mrope", "factor": 4}}, "mrope"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ({"quantization_config": {"bits": 4}}, "quantized already"),
         ({"use_sliding_window": True, "sliding_window": 16}, "sliding window"),

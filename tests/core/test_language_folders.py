@@ -51,8 +51,10 @@ def rendered(template, **variables):
         ({"per_layer_config": {"1": {"rms_norm_eps": 1}}}, "per_layer_config"),
         ({"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),
         ({"attention_chunk_size": 16}, "language.context to 16"),
-        (WINDOW | {"max_window_layers": 1}, "sliding window"),
-        (WINDOW | {"layer_types": ["full_attention", "sliding_attention"]}, "sliding window"),
+        ({"use_sliding_window": True, "sliding_window": 16}, "sliding window"),
+        ({"final_logit_softcapping": 30}, "final_logit_softcapping"),
+        ({"layer_types": ["full_attention"]}, "an entry for each layer"),
+        ({"rope_scaling": {"rope_type": "longrope", "long_factor": [2]}}, "8 entries each"),
     ],
 )
 def test_a_key_that_changes_the_arithmetic_is_refused(changes, message, tmp_path):
@@ -72,7 +74,7 @@ def test_a_key_that_changes_the_arithmetic_is_refused(changes, message, tmp_path
 )
 def test_a_key_that_changes_no_layer_is_accepted(changes, tmp_path):
     folder = write_llama(tmp_path, max_position_embeddings=8192, **changes)
-    assert read_architecture(folder, 8192).window is None
+    assert [read_architecture(folder, 8192).window(layer) for layer in (0, 1)] == [None, None]
 
 
 def test_the_stop_token_comes_from_the_first_file_that_names_one(tmp_path):

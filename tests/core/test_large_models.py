@@ -19,7 +19,6 @@ from npucore.quant import refinement
 from npucore.quant.statistics import calibrating, relay
 from npucore.quant.statistics.moments import StoredMoments
 from support.language import language_config, write_llama
-from support.models import parse, sqnr
 from support.stacks import write_stack
 from support.stages import normalised
 
@@ -225,29 +224,3 @@ def test_what_cannot_fit_the_machine_is_refused_ahead_of_calibration(
         write_stack(tmp_path, 1) | {"backends": ["ort"]}, tmp_path / "out"
     ).results
     assert ("0.1 GB of memory are free" if lacking == "memory" else "Make room") in row.error
-
-
-@pytest.mark.parametrize("vtcm_bytes", [600, 5_000, 12_000])
-def test_split_attention_computes_the_same(vtcm_bytes):
-    from npucore_qualcomm.target.attention import split_attention
-
-    random = np.random.default_rng(0)
-    shapes = {"q": (1, 12, 70, 8), "k": (1, 12, 8, 75), "v": (1, 1, 75, 8), "m": (1, 1, 70, 75)}
-    inputs = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
-    model = parse(
-        f"""({inputs}) => (float[1,12,70,8] y) {{
-            [scores] a = MatMul (q, k) b = Mul (a, half) c = Add (m, b) d = Add (c, by_head)
-            [softmax] p = Softmax (d) y = MatMul (p, v) }}""",
-        half=np.float32(0.5),
-        by_head=(12, 1, 75),
-    )
-    graph = ir.from_proto(onnx.shape_inference.infer_shapes(model))
-    ir.passes.common.NameFixPass()(graph)
-    assert split_attention(graph, vtcm_bytes)
-    assert not split_attention(graph, vtcm_bytes * 4)
-    pieces = [node for node in graph.graph if node.op_type == "Softmax"]
-    assert len(pieces) >= 12
-    assert "softmax" in {node.name for node in pieces}
-    sample = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-    split, whole = (cpu_session(one.SerializeToString()) for one in (ir.to_proto(graph), model))
-    assert sqnr(infer(whole, sample)["y"], infer(split, sample)["y"]) > 100

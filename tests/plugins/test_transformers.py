@@ -19,6 +19,24 @@ LLAMA_3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
+LONGROPE = {
+    "rope_type": "longrope",
+    "partial_rotary_factor": 0.5,
+    "short_factor": [1.0, 1.5, 2.0, 3.0],
+    "long_factor": [2.0, 4.0, 8.0, 16.0],
+}
+GEMMA = {
+    "head_dim": 16,
+    "query_pre_attn_scalar": 24,
+    "sliding_window": 6,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+    },
+}
+NO_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 MODELS = {
     "llama": ("Llama", {}),
     "tied, own head size": ("Llama", {"tie_word_embeddings": True, "head_dim": 24}),
@@ -27,6 +45,20 @@ MODELS = {
     "linear": ("Llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0}}),
     "qwen 2": ("Qwen2", {"num_key_value_heads": 1, "rms_norm_eps": 1e-2}),
     "qwen 3": ("Qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
+    "dynamic": ("Llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}),
+    "yarn": ("Qwen3", {"head_dim": 32, "rope_parameters": YARN}),
+    "qwen, sliding": (
+        "Qwen2",
+        {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    ),
+    "mistral": ("Mistral", {"sliding_window": 7}),
+    "smollm 3": ("SmolLM3", {"no_rope_layer_interval": 2, **NO_TOKENS}),
+    "gemma 3": ("Gemma3Text", GEMMA),
+    "phi 3": ("Phi3", {"sliding_window": 9, **NO_TOKENS}),
+    "phi 4 mini": (
+        "Phi3",
+        {"rope_parameters": LONGROPE, "original_max_position_embeddings": 32, **NO_TOKENS},
+    ),
 }
 
 
@@ -37,7 +69,7 @@ def saved_model(folder, kind):
     family, changes = MODELS[kind]
     config = getattr(transformers, f"{family}Config")(**json.loads(json.dumps(SIZES | changes)))
     torch.manual_seed(0)
-    model = getattr(transformers, f"{family}ForCausalLM")(config).eval()
+    model = getattr(transformers, f"{family.removesuffix('Text')}ForCausalLM")(config).eval()
     for name, parameter in model.named_parameters():
         parameter.data.normal_("norm" in name, 0.2)
     # Real checkpoints are in bfloat16 and in shards.
@@ -73,8 +105,33 @@ def test_rotary_settings_are_read_where_older_configs_have_them(tmp_path):
     scaling = config.pop("rope_parameters")
     config |= {"rope_theta": scaling.pop("rope_theta"), "rope_scaling": scaling}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    frequencies = read_architecture(tmp_path, 24).frequencies()
+    frequencies = read_architecture(tmp_path, 24).frequencies(24)
     np.testing.assert_allclose(frequencies, theirs.model.rotary_emb.inv_freq, rtol=1e-5)
+
+
+def test_gemmas_are_too(tmp_path):
+    from npucore.domains.language.architecture import read_architecture
+
+    saved_model(tmp_path, "gemma 3")
+    expected = read_architecture(tmp_path, 24)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["rope_parameters"], config["layer_types"]
+    config |= {"rope_theta": 900, "rope_local_base_freq": 50, "sliding_window_pattern": 2}
+    config["rope_scaling"] = {"rope_type": "linear", "factor": 8}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    older = read_architecture(tmp_path, 24)
+    assert older.frequencies(24) == expected.frequencies(24)
+    assert [older.window(layer) for layer in (0, 1)] == [6, None]
+
+
+@pytest.mark.usefixtures("qualcomm")
+@pytest.mark.parametrize("kind", ["gemma 3", "phi 4 mini"])
+def test_the_unlike_families_run_wholly_on_htp(tmp_path, kind):
+    saved_model(tmp_path / "model", kind)
+    config = language_config(tmp_path / "model", "qnn", quantization={"precision": "w8a16"})
+    (row,) = npucore.build(config, tmp_path / "out").results
+    assert (row.error, row.verified_on, row.placement.cpu_nodes) == (None, "vendor_simulator", 0)
+    assert row.metrics["kl_divergence"] < 0.05
 
 
 def test_a_chat_and_a_perplexity_are_those_of_transformers(tmp_path):

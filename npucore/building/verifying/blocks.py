@@ -10,6 +10,7 @@ import onnx_ir as ir
 from npucore.building.binaries import parts_of, runs_within
 from npucore.building.compile import PartCompiler
 from npucore.building.parts import QuantizedPart
+from npucore.config.rows.failures import RowError
 from npucore.config.rows.row import ResolvedRow
 from npucore.contracts.bundle import MANIFEST, Bundle
 from npucore.contracts.program import SOLE
@@ -18,7 +19,7 @@ from npucore.graph.files import load_model
 from npucore.graph.repeats import first_alike
 from npucore.graph.summary import count_macs
 
-_MOST_MACS, _MOST_BYTES = 6e10, 400e6
+_MOST_MACS, _MOST_BYTES = 6e10, 200e6
 _MACS_OF_ALL_BLOCKS, _MACS_OF_A_BYTE = 3e10, 8
 _BLOCK_MACS, _BLOCK_WEIGHTS, _BLOCK_ACTIVATION_BYTES = 2e10, 150e6, 128e6
 
@@ -68,13 +69,16 @@ class BlockSampler:
                 self._macs_left -= work
                 chosen.append(at)
         self._counts["all"] += len(runs)
-        self._counts["covered"] += sum(first in chosen for first in firsts)
         blocks = (
             parts_of(part, model, runs, chosen, self._row.rules, self._scratch) if chosen else []
         )
-        for block in blocks:
+        for at, block in zip(chosen, blocks, strict=True):
             folder = Path(tempfile.mkdtemp(dir=self._scratch))
-            manifest = self._compiler.compile({SOLE: block}, folder)[SOLE].manifest
+            try:
+                manifest = self._compiler.compile({SOLE: block}, folder)[SOLE].manifest
+            except RowError:  # The whole has compiled, so the cut is at fault.
+                continue
+            self._counts["covered"] += firsts.count(at)
             manifest.write(folder / MANIFEST)
             yield block, Bundle(folder, manifest)
 

@@ -1,37 +1,34 @@
 """Read a model's `config.json`, and refuse what the decoder would compute wrongly."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-import numpy as np
-from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from npucore.contracts.errors import InputError, listed
+from npucore.domains.language.families import FAMILIES, Family
+from npucore.domains.language.rotary import KINDS, Rotary, Turning
 from npucore.importers.foreign_json import Foreign, read_json
 
 CONFIG = "config.json"
-_CLASSES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
-_ROTARY_KINDS = ("default", "linear", "llama3")
-_LAYER_TYPES = ("full_attention", "sliding_attention")
+_LayerType: TypeAlias = Literal["full_attention", "sliding_attention"]
+_FULL: _LayerType = "full_attention"
+_SLIDING: _LayerType = "sliding_attention"
+_ACTIVATIONS = ("silu", "swish", "gelu_pytorch_tanh")
 _MODEL_LOADERS = ("AutoConfig", "AutoModel", "AutoModelForCausalLM")
-_QWEN_FULL_LAYERS = 28  # What `transformers` assumes without max_window_layers.
+_LLAMA_3_POSITIONS = 8192
 _OTHER_MODELS = "Export any other model to ONNX, and give it state and variants in the config."
 
 
-class _Family(Foreign):
+class _Kind(Foreign):
     model_type: str = "unnamed"
     architectures: tuple[str, ...] = ()
     auto_map: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Rotary(Foreign):
-    kind: str = Field("default", validation_alias=AliasChoices("rope_type", "type"))
-    rope_theta: PositiveFloat | None = None
-    partial_rotary_factor: float = 1
-    factor: PositiveFloat = 1
-    low_freq_factor: PositiveFloat = 1
-    high_freq_factor: PositiveFloat = 4
-    original_max_position_embeddings: PositiveInt = 8192
+class _RotaryByLayerType(Rotary):
+    full_attention: Rotary | None = None
+    sliding_attention: Rotary | None = None
 
 
 class Architecture(Foreign):
@@ -45,24 +42,46 @@ class Architecture(Foreign):
     num_attention_heads: PositiveInt
     num_key_value_heads: PositiveInt | None = None
     head_dim: PositiveInt | None = None
+    query_pre_attn_scalar: PositiveFloat | None = None
     max_position_embeddings: PositiveInt | None = None
+    original_max_position_embeddings: PositiveInt | None = None
     hidden_act: str = "silu"
+    hidden_activation: str | None = None
     rms_norm_eps: PositiveFloat = 1e-6
     attention_bias: bool = False
     mlp_bias: bool = False
     tie_word_embeddings: bool = False
     rope_theta: PositiveFloat = 10000
-    rope_scaling: _Rotary | None = None
-    rope_parameters: _Rotary = _Rotary()
-    partial_rotary_factor: float = 1
+    rope_local_base_freq: PositiveFloat | None = None
+    rope_scaling: Rotary | None = None
+    rope_parameters: _RotaryByLayerType = _RotaryByLayerType()
+    partial_rotary_factor: PositiveFloat = 1
+    no_rope_layers: tuple[bool, ...] | None = None
+    """True, despite its name, for each layer that does turn its heads."""
+    no_rope_layer_interval: PositiveInt | None = None
     use_sliding_window: bool = False
     sliding_window: PositiveInt | None = 4096
+    sliding_window_pattern: PositiveInt | None = None
     max_window_layers: int | None = None
     layer_types: tuple[str, ...] | None = None
     attention_chunk_size: PositiveInt | None = None
     is_causal: bool = True
+    use_bidirectional_attention: bool = False
+    attn_logit_softcapping: Any = None
+    final_logit_softcapping: Any = None
     per_layer_config: Any = None
     quantization_config: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_familys_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        family = FAMILIES.get(given.get("model_type", ""))
+        return {**(family.defaults if family else {}), **given}
+
+    @property
+    def family(self) -> Family:
+        """Return the traits that `config.json` does not state."""
+        return FAMILIES[self.model_type]
 
     @property
     def key_heads(self) -> int:
@@ -72,98 +91,158 @@ class Architecture(Foreign):
     @property
     def head_size(self) -> int:
         """Return the width of one attention head."""
-        default = 128 if self.normalises_heads else self.hidden_size // self.num_attention_heads
-        return self.head_dim or default
+        return self.head_dim or self.hidden_size // self.num_attention_heads
 
     @property
-    def normalises_heads(self) -> bool:
-        """Return True if each query and key is normalised before it is turned."""
-        return self.model_type == "qwen3"
-
-    @property
-    def window(self) -> int | None:
-        """Return the most tokens that every layer attends to, or None if there is no limit."""
-        first_sliding = self.max_window_layers
-        if first_sliding is None:
-            first_sliding = 0 if self.model_type == "llama" else _QWEN_FULL_LAYERS
-        slides = first_sliding < self.num_hidden_layers
-        if self.layer_types is not None:
-            slides = "sliding_attention" in self.layer_types
-        sliding = self.sliding_window if self.use_sliding_window and slides else None
-        return min(filter(None, (sliding, self.attention_chunk_size)), default=None)
+    def activation(self) -> str:
+        """Return the name of the MLP's activation."""
+        return self.hidden_activation or self.hidden_act
 
     def has_bias(self, projection: str) -> bool:
         """Return True if a layer's projection, such as "self_attn.q_proj", adds a bias."""
-        if self.model_type == "qwen2":
+        biases = self.family.biases
+        if biases == "qkv":
             return projection in {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}
         if projection.startswith("self_attn."):
-            return self.attention_bias
-        return self.mlp_bias and self.model_type == "llama"
+            return self.attention_bias and biases != "none"
+        return self.mlp_bias and biases == "configured"
 
-    @property
-    def rotary(self) -> _Rotary:
-        """Return the rotary settings. Version 5 of `transformers` moved them to another key."""
-        return self.rope_scaling or self.rope_parameters
+    def window(self, layer: int) -> int | None:
+        """Return the most tokens that a layer attends to, or None if it has no limit."""
+        slides = self.family.slides
+        is_on = self.use_sliding_window or slides in {"always", "by_layer_type"}
+        is_sliding = slides == "always" or self._layer_type(layer) == _SLIDING
+        return self.sliding_window if is_on and is_sliding else None
 
-    def frequencies(self) -> tuple[float, ...]:
-        """Return the angle by which each pair of a head's channels turns from token to token."""
-        rotary = self.rotary
-        exponents = np.arange(0, self.head_size, 2) / self.head_size
-        plain = (rotary.rope_theta or self.rope_theta) ** -exponents
-        kept = np.full_like(plain, rotary.kind == "default")
-        if rotary.kind == "llama3":  # Only the slow pairs are slowed further.
-            turns = rotary.original_max_position_embeddings * plain / (2 * np.pi)
-            kept = np.interp(turns, [rotary.low_freq_factor, rotary.high_freq_factor], [0, 1])
-        return tuple((plain * (kept + (1 - kept) / rotary.factor)).tolist())
+    def _layer_type(self, layer: int) -> str:
+        if self.layer_types is not None:
+            return self.layer_types[layer]
+        if self.sliding_window_pattern:
+            return _SLIDING if (layer + 1) % self.sliding_window_pattern else _FULL
+        if self.no_rope_layer_interval:
+            return _FULL if self._turns(layer) else _SLIDING
+        return _SLIDING if layer >= (self.max_window_layers or 0) else _FULL
+
+    def _turns(self, layer: int) -> bool:
+        if self.no_rope_layers is not None:
+            return self.no_rope_layers[layer]
+        return not self.no_rope_layer_interval or bool((layer + 1) % self.no_rope_layer_interval)
+
+    def rotary(self, layer: int) -> Rotary:
+        """Return a layer's rotary settings. Version 5 of `transformers` moved them."""
+        stated = self.rope_parameters
+        if self.rope_local_base_freq and self._layer_type(layer) == _SLIDING:
+            own = stated.sliding_attention or Rotary()
+            return own.model_copy(
+                update={"rope_theta": own.rope_theta or self.rope_local_base_freq}
+            )
+        return self.rope_scaling or stated.full_attention or stated
+
+    def turned_width(self, layer: int) -> int:
+        """Return how many of a head's channels turn."""
+        return int(
+            self.head_size
+            * (self.rotary(layer).partial_rotary_factor or self.partial_rotary_factor)
+        )
+
+    def turning(self, layer: int, context: int) -> Turning | None:
+        """Return how a layer turns its heads, or None if it does not."""
+        rotary, most = self.rotary(layer), self.max_position_embeddings or _LLAMA_3_POSITIONS
+        trained = self.original_max_position_embeddings or rotary.original_max_position_embeddings
+        theta, width = rotary.rope_theta or self.rope_theta, self.turned_width(layer)
+        return (
+            rotary.turning(theta, width, trained or most, most, context)
+            if self._turns(layer)
+            else None
+        )
+
+    def turnings(self, context: int) -> list[Turning]:
+        """Return the distinct ways to turn. The cosines and sines have each one's in this order."""
+        each = (self.turning(layer, context) for layer in range(self.num_hidden_layers))
+        return list(dict.fromkeys(filter(None, each)))
+
+    def frequencies(self, context: int) -> tuple[float, ...]:
+        """Return the frequencies of all `turnings`, in a row."""
+        return tuple(angle for turning in self.turnings(context) for angle in turning.frequencies)
 
 
 def read_architecture(folder: Path, context: int) -> Architecture:
     """Return the architecture of the model in `folder`, or raise InputError if it is not ours."""
     path = folder / CONFIG
-    family = read_json(path, _Family)
-    wanted_class = _CLASSES.get(family.model_type)
-    if wanted_class is None or set(family.architectures) - {wanted_class}:
-        found = listed(family.architectures) if family.architectures else "a model"
+    kind = read_json(path, _Kind)
+    family = FAMILIES.get(kind.model_type)
+    if family is None or set(kind.architectures) - {family.class_name}:
+        found = listed(kind.architectures) if kind.architectures else "a model"
+        known = ", ".join(one.class_name for one in FAMILIES.values())
         raise InputError(
-            f'{path}: the architecture is not supported: {found} of type "{family.model_type}". '
-            f"npucore reads {listed(_CLASSES.values())}. {_OTHER_MODELS}"
+            f'{path}: the architecture is not supported: {found} of type "{kind.model_type}". '
+            f"npucore reads {known}. {_OTHER_MODELS}"
         )
-    if own_code := [family.auto_map[name] for name in _MODEL_LOADERS if name in family.auto_map]:
+    own_code = [kind.auto_map[name] for name in _MODEL_LOADERS if name in kind.auto_map]
+    # Phi's folders still carry the code that `transformers` has since taken in, and ignores.
+    if own_code and kind.model_type != "phi3":
         raise InputError(
             f"{path}: auto_map: the model has code of its own, {own_code[-1]}, which may compute "
-            f"anything. If it is a plain {wanted_class}, remove that key. {_OTHER_MODELS}"
+            f"anything. If it is a plain {family.class_name}, remove that key. {_OTHER_MODELS}"
         )
-    architecture = read_json(path, Architecture)
-    problem = _problem(architecture, context)
-    if problem:
+    model = read_json(path, Architecture)
+    if problem := _unsupported(model):
+        raise InputError(f"{path}: {problem} {_OTHER_MODELS}")
+    if problem := _misfit(model, context):
         raise InputError(f"{path}: {problem}")
-    return architecture
+    return model
 
 
-def _problem(model: Architecture, context: int) -> str | None:
+def _unsupported(model: Architecture) -> str | None:
+    if not model.is_causal or model.use_bidirectional_attention:
+        key = "use_bidirectional_attention" if model.is_causal else "is_causal"
+        return f"{key}: a token may attend only to earlier ones."
+    if model.per_layer_config:
+        return "per_layer_config: all layers must be alike."
+    for key in ("attn_logit_softcapping", "final_logit_softcapping"):
+        if getattr(model, key) is not None:
+            return f"{key}: capping is not supported."
+    if unknown := sorted(set(model.layer_types or ()) - {_FULL, _SLIDING}):
+        return f"layer_types: {listed(unknown)} is not supported."
+    for key in ("layer_types", "no_rope_layers"):
+        if (given := getattr(model, key)) is not None and len(given) < model.num_hidden_layers:
+            return f"{key}: it must have an entry for each layer."
+    if model.activation not in _ACTIVATIONS:
+        return f'hidden_act: "{model.activation}" is not supported, only {listed(_ACTIVATIONS)}.'
+    return _unsupported_turning(model)
+
+
+def _unsupported_turning(model: Architecture) -> str | None:
+    for layer in range(model.num_hidden_layers):
+        rotary, width = model.rotary(layer), model.turned_width(layer)
+        if rotary.kind not in KINDS:
+            return f'the rotary scaling "{rotary.kind}" is not supported, only {", ".join(KINDS)}.'
+        if width != model.head_size and (
+            model.model_type != "phi3" or not 0 < width < model.head_size
+        ):
+            return "partial_rotary_factor: only 1 is supported, and less for Phi."
+        lengths = {len(rotary.short_factor), len(rotary.long_factor)}
+        if rotary.kind == "longrope" and lengths != {width // 2}:
+            return f"short_factor and long_factor must have {width // 2} entries each."
+    return None
+
+
+def _misfit(model: Architecture, context: int) -> str | None:
+    layers = range(model.num_hidden_layers)
     if model.quantization_config is not None:
         return "quantization_config: the weights are quantized already. Give the float model."
-    if not model.is_causal:
-        return f"is_causal: a token may attend only to earlier ones. {_OTHER_MODELS}"
-    if model.per_layer_config:
-        return f"per_layer_config: all layers must be alike. {_OTHER_MODELS}"
-    if unknown := sorted(set(model.layer_types or ()) - set(_LAYER_TYPES)):
-        return f"layer_types: {listed(unknown)} is not supported. {_OTHER_MODELS}"
-    if model.hidden_act not in {"silu", "swish"}:
-        return f'hidden_act: only silu is supported, and not "{model.hidden_act}". {_OTHER_MODELS}'
-    if model.rotary.kind not in _ROTARY_KINDS:
-        return (
-            f'the rotary scaling "{model.rotary.kind}" is not supported, only '
-            f"{listed(_ROTARY_KINDS)}. {_OTHER_MODELS}"
-        )
-    if {model.partial_rotary_factor, model.rotary.partial_rotary_factor} != {1}:
-        return f"partial_rotary_factor: only 1 is supported. {_OTHER_MODELS}"
-    if model.num_attention_heads % model.key_heads or model.head_size % 2:
+    widths = (model.turned_width(layer) for layer in layers)
+    if model.num_attention_heads % model.key_heads or any(width % 2 for width in widths):
         return "the heads do not divide into groups and pairs. Restore the model's own file."
-    if context > (model.window or context):
+    if not model.turnings(context):
+        return f"no_rope_layers: no layer knows the positions. {_OTHER_MODELS}"
+    # `transformers` applies these windows in its cache and not in its mask, so they are undefined.
+    stray = [model.window(layer) for layer in layers] if model.family.slides == "never" else []
+    limit = min(filter(None, [*stray, model.attention_chunk_size]), default=context)
+    if context > limit:
         return (
-            "a sliding window that is shorter than the context is not supported. "
-            f"Set language.context to {model.window} or less."
+            "a sliding window that is shorter than the context is not supported in this "
+            f"architecture. Set language.context to {limit} or less."
         )
     if context > (model.max_position_embeddings or context):
         return (

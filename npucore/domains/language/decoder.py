@@ -5,6 +5,7 @@ cache of fixed length, and returns only the new rows. The number of tokens is le
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import onnx_ir as ir
 from npucore.contracts.tensors import Array
 from npucore.domains.language.architecture import Architecture
 from npucore.domains.language.interface import COSINES, EMBEDDINGS, LOGITS, MASK, NEW, PAST, SINES
+from npucore.domains.language.rotary import Turning
 from npucore.graph.storing import store_onnx
 from npucore.importers.checkpoint import Checkpoint
 from npucore.importers.graph_writer import MASKED, GraphWriter, declared
@@ -20,6 +22,8 @@ from npucore.importers.graph_writer import MASKED, GraphWriter, declared
 EMBEDDING_TABLE = "model.embed_tokens.weight"
 _HEAD = "lm_head.weight"
 _TOKENS = "tokens"
+_NORMS_AHEAD = ("input", None), ("post_attention", None)
+_NORMS_AROUND = ("input", "post_attention"), ("pre_feedforward", "post_feedforward")
 
 
 def make_decoder(model: Architecture, weights: Checkpoint, cache_rows: int) -> ir.Model:
@@ -40,34 +44,73 @@ class _Decoder(GraphWriter):
         super().__init__(weights)
         self._model = model
         self._has_head = _HEAD in weights
-        self._cache_rows = cache_rows
+        self._cache_rows, self._context = cache_rows, cache_rows + 1
         self._new_rows: list[ir.Value] = []
         self._embeddings = self.input(EMBEDDINGS, 1, _TOKENS, model.hidden_size)
-        self._cosines = self.input(COSINES, 1, 1, _TOKENS, model.head_size // 2)
-        self._sines = self.input(SINES, 1, 1, _TOKENS, model.head_size // 2)
-        is_hidden = self.input(MASK, 1, 1, _TOKENS, "keys")
-        self._mask = self.node("additive_mask", "Mul", is_hidden, np.float32(MASKED))
+        pairs = len(model.frequencies(self._context))
+        waves = [self.input(name, 1, 1, _TOKENS, pairs) for name in (COSINES, SINES)]
+        self._waves = self._waves_by_turning(waves)
+        self._is_hidden = self.input(MASK, 1, 1, _TOKENS, "keys")
+        self._mask = cache(self._mask_within)
         self._value_rotation = _rotation(model.head_size)
+
+    def _waves_by_turning(self, waves: Sequence[ir.Value]) -> dict[Turning, list[ir.Value]]:
+        """Return the cosines and the sines of each way to turn."""
+        turnings, found, start = self._model.turnings(self._context), {}, 0
+        for number, turning in enumerate(turnings):
+            own, end = list(waves), start + len(turning.frequencies)
+            if len(turnings) > 1:
+                own = [
+                    self.node(f"{w.name}.{number}", "Slice", w, [start], [end], [3]) for w in own
+                ]
+            if turning.gain != 1:
+                own = [self.node(f"{w.name}.gain", "Mul", w, np.float32(turning.gain)) for w in own]
+            found[turning], start = own, end
+        return found
+
+    def _mask_within(self, window: int | None) -> ir.Value:
+        """Return what is added to the scores of a layer that sees the last `window` tokens."""
+        if window is None:
+            return self.node("additive_mask", "Mul", self._is_hidden, np.float32(MASKED))
+        # The cache has its newest row last, so these fold to a constant once the shapes are fixed.
+        sizes = self.node("window.sizes", "Shape", self._is_hidden)
+        count = self.node("window.count", "Gather", sizes, 3)
+        keys = self.node("window.keys", "Range", 0, count, 1)
+        oldest = self.node("window.oldest", "Sub", keys, window - 1)
+        oldest = self.node("window.of_queries", "Slice", oldest, [self._cache_rows], [2**31 - 1])
+        oldest = self.node("window.by_query", "Unsqueeze", oldest, [1])
+        is_old = self.node("window.is_old", "Less", keys, oldest)
+        is_old = self.node("window.old", "Cast", is_old, to=ir.DataType.FLOAT)
+        is_hidden = self.node("window.hidden", "Max", self._is_hidden, is_old)
+        return self.node("window.additive_mask", "Mul", is_hidden, np.float32(MASKED))
 
     def whole(self) -> ir.Model:
         model, stream = self._model, self._embeddings
+        if model.family.scales_embeddings:
+            stream = self.node("embed_tokens", "Mul", stream, np.float32(model.hidden_size**0.5))
         for layer in range(model.num_hidden_layers):
-            scope = f"layers.{layer}"
-            normed = self._norm(f"{scope}.input_layernorm", stream, model.hidden_size)
-            attended = self._attention(layer, normed)
-            stream = self.node(f"{scope}.attention_residual", "Add", stream, attended)
-            normed = self._norm(f"{scope}.post_attention_layernorm", stream, model.hidden_size)
-            stream = self.node(f"{scope}.mlp_residual", "Add", stream, self._mlp(layer, normed))
+            stream = self._layer(layer, stream)
         logits = self._head(self._norm("norm", stream, model.hidden_size))
         return self.model(
             "decoder", [declared(logits, LOGITS, 1, _TOKENS, model.vocab_size), *self._new_rows]
         )
 
+    def _layer(self, layer: int, stream: ir.Value) -> ir.Value:
+        scope, width = f"layers.{layer}", self._model.hidden_size
+        norms = _NORMS_AROUND if self._model.family.normalises_results else _NORMS_AHEAD
+        halves = ("attention", self._attention), ("mlp", self._mlp)
+        for (name, compute), (ahead, behind) in zip(halves, norms, strict=True):
+            rows = compute(layer, self._norm(f"{scope}.{ahead}_layernorm", stream, width))
+            if behind is not None:
+                rows = self._norm(f"{scope}.{behind}_layernorm", rows, width)
+            stream = self.node(f"{scope}.{name}_residual", "Add", stream, rows)
+        return stream
+
     def _attention(self, layer: int, normed: ir.Value) -> ir.Value:
         model, scope = self._model, f"layers.{layer}.self_attn"
         heads, groups, size = model.num_attention_heads, model.key_heads, model.head_size
-        queries = self._turned(f"{scope}.q", self._heads(layer, "q", normed, heads))
-        new_keys = self._turned(f"{scope}.k", self._heads(layer, "k", normed, groups))
+        queries = self._turned(layer, f"{scope}.q", self._heads(layer, "q", normed, heads))
+        new_keys = self._turned(layer, f"{scope}.k", self._heads(layer, "k", normed, groups))
         keys = self._cached(f"{scope}.k", f"key_{layer}", new_keys)
         new_values = self._heads(layer, "v", normed, groups)
         values = self._cached(f"{scope}.v", f"value_{layer}", new_values)
@@ -77,7 +120,9 @@ class _Decoder(GraphWriter):
         keys = self.node(f"{scope}.k.transposed", "Transpose", keys, perm=[0, 1, 3, 2])
         scores = self.node(f"{scope}.scores", "MatMul", queries, keys)
         scores = self.node(f"{scope}.scores_by_head", "Reshape", scores, [1, heads, -1, 0])
-        scores = self.node(f"{scope}.masked", "Add", scores, self._mask)
+        window = model.window(layer)
+        mask = self._mask(window if window and window < self._context else None)
+        scores = self.node(f"{scope}.masked", "Add", scores, mask)
         shares = self.node(f"{scope}.softmax", "Softmax", scores, axis=-1)
         shares = self.node(f"{scope}.softmax_grouped", "Reshape", shares, [1, groups, -1, 0])
         mixed = self.node(f"{scope}.mixed", "MatMul", shares, values)
@@ -95,8 +140,8 @@ class _Decoder(GraphWriter):
         """Return the queries, keys or values as [1, heads, tokens, size]."""
         model, scope = self._model, f"layers.{layer}.self_attn.{kind}"
         size = model.head_size
-        scale = size**-0.5 if kind == "q" else 1.0
-        is_normalised = model.normalises_heads and kind != "v"
+        scale = (model.query_pre_attn_scalar or size) ** -0.5 if kind == "q" else 1.0
+        is_normalised = model.family.normalises_heads and kind != "v"
 
         def adjusted(array: Array) -> Array:
             if kind == "v":  # Rotated values have no outlier channels to widen the cache's steps.
@@ -110,18 +155,24 @@ class _Decoder(GraphWriter):
             rows = self._norm(f"{scope}_norm", rows, size, scale)
         return self.node(f"{scope}.by_head", "Transpose", rows, perm=[0, 2, 1, 3])
 
-    def _turned(self, scope: str, heads: ir.Value) -> ir.Value:
+    def _turned(self, layer: int, scope: str, heads: ir.Value) -> ir.Value:
         """Apply the rotary embedding, which pairs each channel with one in the other half."""
-        size = self._model.head_size
+        turning = self._model.turning(layer, self._context)
+        if turning is None:
+            return heads
+        size, (cosines, sines) = 2 * len(turning.frequencies), self._waves[turning]
         first = self.node(f"{scope}.first", "Slice", heads, [0], [size // 2], [3])
         second = self.node(f"{scope}.second", "Slice", heads, [size // 2], [size], [3])
-        first_cos = self.node(f"{scope}.first_cos", "Mul", first, self._cosines)
-        first_sin = self.node(f"{scope}.first_sin", "Mul", first, self._sines)
-        second_cos = self.node(f"{scope}.second_cos", "Mul", second, self._cosines)
-        second_sin = self.node(f"{scope}.second_sin", "Mul", second, self._sines)
+        first_cos = self.node(f"{scope}.first_cos", "Mul", first, cosines)
+        first_sin = self.node(f"{scope}.first_sin", "Mul", first, sines)
+        second_cos = self.node(f"{scope}.second_cos", "Mul", second, cosines)
+        second_sin = self.node(f"{scope}.second_sin", "Mul", second, sines)
         first = self.node(f"{scope}.first_turned", "Sub", first_cos, second_sin)
         second = self.node(f"{scope}.second_turned", "Add", second_cos, first_sin)
-        return self.node(f"{scope}.turned", "Concat", first, second, axis=3)
+        parts = [first, second]
+        if size < self._model.head_size:
+            parts.append(self.node(f"{scope}.rest", "Slice", heads, [size], [2**31 - 1], [3]))
+        return self.node(f"{scope}.turned", "Concat", *parts, axis=3)
 
     def _cached(self, scope: str, name: str, rows: ir.Value) -> ir.Value:
         """Make `rows` an output, and return them behind those of the earlier tokens."""
@@ -135,7 +186,11 @@ class _Decoder(GraphWriter):
         narrow, wide = self._model.hidden_size, self._model.intermediate_size
         gate = self._linear(layer, "mlp.gate_proj", normed, (narrow, wide))
         up = self._linear(layer, "mlp.up_proj", normed, (narrow, wide))
-        gated = self.node(f"{scope}.gated", "Mul", self.silu(scope, gate), up)
+        if self._model.activation == "gelu_pytorch_tanh":
+            gate = self.node(f"{scope}.gelu", "Gelu", gate, approximate="tanh")
+        else:
+            gate = self.silu(scope, gate)
+        gated = self.node(f"{scope}.gated", "Mul", gate, up)
         return self._linear(layer, "mlp.down_proj", gated, (wide, narrow))
 
     def _head(self, normed: ir.Value) -> ir.Value:
@@ -143,7 +198,8 @@ class _Decoder(GraphWriter):
         self._weights.expect(EMBEDDING_TABLE, model.vocab_size, model.hidden_size)
         # `transformers` too prefers a head that was saved to the one that the config ties.
         source = EMBEDDING_TABLE if model.tie_word_embeddings and not self._has_head else _HEAD
-        matrix = self._transposed(_HEAD, source, (model.hidden_size, model.vocab_size))
+        shape = model.vocab_size, model.hidden_size
+        matrix = self.weight(_HEAD, source, shape, np.transpose, shape[::-1])
         return self.node("lm_head", "MatMul", normed, matrix)
 
     def _linear(
@@ -157,28 +213,39 @@ class _Decoder(GraphWriter):
     ) -> ir.Value:
         """Return `rows` times a matrix of `shape`, plus any bias."""
         name = f"layers.{layer}.{projection}"
-        matrix = self._transposed(f"{name}.weight", f"model.{name}.weight", shape, on_weights)
+        module, columns, total = self._place_of(projection, shape[1])
+        matrix = self.weight(
+            f"{name}.weight",
+            f"model.layers.{layer}.{module}.weight",
+            (total, shape[0]),
+            lambda stored: on_weights(stored[columns].T),
+            shape,
+        )
         product = self.node(name, "MatMul", rows, matrix)
         if not self._model.has_bias(projection):
             return product
-        bias = self._transposed(f"{name}.bias", f"model.{name}.bias", shape[1:], on_bias)
+        bias = self.weight(f"{name}.bias", f"model.{name}.bias", shape[1:], on_bias)
         return self.node(f"{name}.biased", "Add", product, bias)
 
-    def _norm(self, name: str, rows: ir.Value, width: int, scale: float = 1.0) -> ir.Value:
-        gain = self._transposed(
-            f"{name}.weight", f"model.{name}.weight", (width,), lambda g: g * scale
-        )
-        return self.node(name, "RMSNormalization", rows, gain, epsilon=self._model.rms_norm_eps)
+    def _place_of(self, projection: str, outputs: int) -> tuple[str, slice, int]:
+        """Return the module that has a projection, its outputs there, and the count of all."""
+        model = self._model
+        queries, keys = (n * model.head_size for n in (model.num_attention_heads, model.key_heads))
+        fused = {
+            "self_attn.qkv_proj": {"q_proj": queries, "k_proj": keys, "v_proj": keys},
+            "mlp.gate_up_proj": dict.fromkeys(("gate_proj", "up_proj"), model.intermediate_size),
+        }
+        own = projection.rpartition(".")[2]
+        for module, widths in fused.items() if model.family.fuses_projections else ():
+            if own in widths:
+                start = sum([*widths.values()][: [*widths].index(own)])
+                return module, slice(start, start + outputs), sum(widths.values())
+        return projection, slice(None), outputs
 
-    def _transposed(
-        self,
-        name: str,
-        source: str,
-        shape: Sequence[int],
-        change: Callable[[Array], Array] = np.asarray,
-    ) -> ir.Value:
-        """Return a constant of `shape`, which the checkpoint has transposed."""
-        return self.weight(name, source, shape[::-1], lambda stored: change(stored.T), shape)
+    def _norm(self, name: str, rows: ir.Value, width: int, scale: float = 1.0) -> ir.Value:
+        offset, source = self._model.family.gain_offset, f"model.{name}.weight"
+        gain = self.weight(f"{name}.weight", source, (width,), lambda g: (g + offset) * scale)
+        return self.node(name, "RMSNormalization", rows, gain, epsilon=self._model.rms_norm_eps)
 
 
 def _rotation(width: int) -> Array:

@@ -106,7 +106,7 @@ def describe(
     others = read_json(generation_file, _OtherSampling).model_dump(exclude_defaults=True)
     return Description(
         shapes=language,
-        frequencies=model.frequencies(),
+        frequencies=model.frequencies(language.context),
         stop_tokens=_stop_tokens(
             folder, tokenizer.token_to_id(special_tokens.get("eos_token", ""))
         ),

@@ -13,11 +13,12 @@ def variant_shapes(
     model: Architecture, language: Language
 ) -> dict[str, dict[str, tuple[int, ...]]]:
     """Return the shapes of the data inputs, for one token and for a chunk of a prompt."""
+    pairs = len(model.frequencies(language.context))
     return {
         name: {
             EMBEDDINGS: (1, tokens, model.hidden_size),
-            COSINES: (1, 1, tokens, model.head_size // 2),
-            SINES: (1, 1, tokens, model.head_size // 2),
+            COSINES: (1, 1, tokens, pairs),
+            SINES: (1, 1, tokens, pairs),
             MASK: (1, 1, tokens, language.cache_rows + tokens),
         }
         for name, tokens in ((DECODE, 1), (PREFILL, language.chunk))

@@ -20,7 +20,13 @@ from npucore.graph.cones import reads
 from npucore.graph.cutting import bytes_of
 from npucore.graph.editing import Editor
 from npucore.graph.files import load_model
-from npucore.graph.segments import Segment, cut_for_memory, segments_of
+from npucore.graph.segments import (
+    SEGMENT_BYTES,
+    Segment,
+    cut_for_memory,
+    largest_result,
+    segments_of,
+)
 from npucore.graph.weights import make_room_for
 from npucore.host.cache_folder import RETIRED
 from npucore.host.files import replacing
@@ -46,7 +52,12 @@ class Observed(NamedTuple):
 class _Watch:
     """Gathers the statistics and the moments of one run of nodes."""
 
-    def __init__(self, statistics: StatisticsCollector, moments: MomentsCollector) -> None:
+    def __init__(
+        self, statistics: StatisticsCollector, moments: MomentsCollector, *, in_turn: bool
+    ) -> None:
+        self._map: Callable[..., Iterator[Callable[[], None]]] = (
+            map if in_turn else map_on_all_cores
+        )
         self.statistics, self.moments = statistics, moments
         self.taps = [*statistics.taps, *moments.taps]
 
@@ -76,7 +87,7 @@ class _Watch:
             return add
 
         with np.errstate(all="ignore"):
-            for add in map_on_all_cores(summarise, samples):
+            for add in self._map(summarise, samples):
                 add()
         segment.close()
 
@@ -106,15 +117,19 @@ def calibrate(
     """
     editor = Editor(load_model(model))
     runs = cut_for_memory(editor.graph, keeps_activations=True)
+    in_turn = largest_result(editor.graph) > SEGMENT_BYTES  # One sample's tensors are enough.
     watches = [
         _Watch(
             StatisticsCollector(editor, values, count),
             MomentsCollector(run if moments_folder else (), count, seed=at),
+            in_turn=in_turn,
         )
         for at, (run, values) in enumerate(zip(runs, _values_of(editor.graph, runs), strict=True))
     ]
     wanted = [watch.taps for watch in watches]
-    segments = segments_of(editor.model, runs, wanted, threads=cores_for_each_thread())
+    segments = segments_of(
+        editor.model, runs, wanted, threads=0 if in_turn else cores_for_each_thread()
+    )
     make_room_for(editor.model)
     if len(segments) == 1:
         numbered = ((at, name, {**one}.copy) for at, (name, one) in enumerate(samples))

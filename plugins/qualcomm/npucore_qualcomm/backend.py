@@ -84,13 +84,9 @@ class QualcommBackend(Backend[QualcommOptions], ABC):
 
     @hookimpl
     def npucore_target_passes(self, row: QualcommRow) -> list[Callable[[Any], bool]]:
-        from npucore_qualcomm.target.attention import split_attention
         from npucore_qualcomm.target.passes import add_concat_barriers, widen_byte_casts
 
-        if runtime_of(row) != "htp":
-            return [widen_byte_casts]
-        fit_attention = partial(split_attention, vtcm_bytes=vtcm_mb_of(row) << 20)
-        return [widen_byte_casts, fit_attention, add_concat_barriers]
+        return [widen_byte_casts, *([add_concat_barriers] if runtime_of(row) == "htp" else [])]
 
     @hookimpl
     def npucore_arithmetic(self, row: QualcommRow) -> Callable[..., Any] | None:

@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from npucore import sdk
-from npucore.sdk import BackendError, Bundle, Execution, OnnxSession, Session
+from npucore.sdk import BackendError, Bundle, Execution, OnnxSession, Session, UnavailableError
 from npucore_qualcomm.formats.tensor_binding import CompiledDetails
 from npucore_qualcomm.native import c_api, provider
 from npucore_qualcomm.target.options import QualcommRow
@@ -61,7 +61,15 @@ def open_twin(bundle: Bundle, compiled: CompiledDetails, execution: Execution) -
     with tempfile.TemporaryDirectory(prefix="npucore-twin-", ignore_cleanup_errors=True) as folder:
         if compiled.port_encodings:
             path = write_with_integers(path, Path(folder, path.name), compiled.port_encodings).path
-        return OnnxSession(provider.open_session(path, compiled.compile_options), execution)
+        try:
+            return OnnxSession(provider.open_session(path, compiled.compile_options), execution)
+        except BackendError:
+            raise
+        except Exception as error:  # The compiler tiles a graph otherwise if it shares no weights.
+            raise UnavailableError(
+                f"the simulator cannot load the shared binary, nor compile this variant alone: "
+                f"{error} Set execute_on to emulator or device."
+            ) from error
 
 
 class _LoadedBinary:
