@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -163,6 +163,10 @@ def export(
     target: _Target = None,
     option: _Options = None,
     force: Annotated[bool, typer.Option("--force", help="Export an unfit bundle too.")] = False,
+    for_runtime: Annotated[
+        Literal["genai"] | None,
+        typer.Option("--for", help="Write a language model for ONNX Runtime GenAI."),
+    ] = None,
 ) -> Done:
     """Write what an application ships, and the sources of a runtime for C and Java."""
     with showing("Exporting"):
@@ -174,6 +178,7 @@ def export(
             target=target,
             options=parse_options(option),
             force=force,
+            for_runtime=for_runtime,
         )
     verb = "Ship" if result.fitness and result.fitness.verdict == "fit" else "Wrote"
     return Done(result, f"{verb} {out / 'model'}. {out / 'README.md'} says how to call it.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from npucore.contracts.assessment import Fitness
 from npucore.contracts.errors import InputError, UnfitError
@@ -18,6 +18,7 @@ from npucore.domains.diffusion.settings import DEPLOYED, MODELS, TRANSFORMER
 from npucore.domains.diffusion.stored import PIPELINE
 from npucore.exporting.bare_metal import write_bare_folder
 from npucore.exporting.description import RUNTIME_JSON
+from npucore.exporting.genai import add_genai_files, processor_for_genai
 from npucore.exporting.model_folder import write_model_folder
 from npucore.exporting.placing import place_export
 from npucore.host.files import replacing, require_replaceable, require_writable
@@ -50,6 +51,7 @@ def export(
     target: str | None = None,
     options: Mapping[str, Any] | None = None,
     force: bool = False,
+    for_runtime: Literal["genai"] | None = None,
 ) -> ExportResult:
     """Write what an application ships into `out/model`, and the runtime's sources beside it.
 
@@ -57,13 +59,13 @@ def export(
     a height and a width, the first input is a frame of that size. `cpu_fallback` adds a copy of the
     model for the CPU. A bare-metal target gets no runtime. `options` override the bundle's own.
     No file of the user's is replaced. Raise UnfitError for a bundle that is not fit to ship, unless
-    `force` is given.
+    `force` is given. `for_runtime="genai"` makes a language model's folder for ONNX Runtime GenAI.
     """
     destination = Path(out)
     if destination.exists() and not destination.is_dir():
         raise InputError(f"{destination}: is a file. Give a folder as --out.")
     require_writable(destination)
-    if (Path(bundle) / PIPELINE).is_file() and not frame_size:
+    if (Path(bundle) / PIPELINE).is_file() and not (frame_size or for_runtime):
         each = partial(export, cpu_fallback=cpu_fallback, force=force)
         return _export_pipeline(Path(bundle), destination, each, Locator(target, options), force)
     deployments = Locator(target, options).find_all(Path(bundle))
@@ -72,9 +74,15 @@ def export(
     backend = deployments[0].row.plugins.backend
     if backend.is_bare_metal and (frame_size or cpu_fallback):
         raise InputError(f"{bundle}: gets no runtime. Leave out --frame-size and --cpu-fallback.")
+    if for_runtime not in {None, "genai"}:
+        raise InputError(f'--for: "{for_runtime}" is not supported. Give genai, or leave it out.')
+    if for_runtime and (frame_size or cpu_fallback or len(deployments) > 1):
+        raise InputError("--for: takes one --target, and neither --frame-size nor --cpu-fallback.")
     with scratch_folder() as scratch:
         folder, workers = scratch / "export", Workers(scratch)
-        if backend.is_bare_metal:
+        if for_runtime:
+            result = _for_genai(deployments, folder, workers, fitness)
+        elif backend.is_bare_metal:
             result = _for_bare_metal(deployments, folder, workers, fitness)
         else:
             size = None if frame_size is None else (frame_size[0], frame_size[1])
@@ -159,6 +167,35 @@ def _with_runtime(
         outputs=outputs,
         plugin=next((provider for provider in providers if provider.library), None),
         usage=model.usage,
+    )
+    return result
+
+
+def _for_genai(
+    deployments: Sequence[Deployment], folder: Path, workers: Workers, fitness: Fitness
+) -> ExportResult:
+    bundle = deployments[0].bundle
+    description = processor_for_genai(bundle).description
+    model = write_model_folder(
+        deployments, folder / "model", workers, frame_size=None, cpu_fallback=False
+    )
+    (build,) = model.description.builds
+    add_genai_files(bundle, build, folder / "model")
+    stage = build.stages[0]
+    facts: dict[str, Any] = {
+        "steps": (),
+        "steps_left": {},
+        "vendor_runtime": None,
+        "warnings": model.warnings,
+    }
+    result = _result(deployments, folder, stage.inputs, stage.outputs, **facts, fitness=fitness)
+    _write_readme(
+        "genai_readme.md.j2",
+        result,
+        context=description.shapes.context,
+        chunk=description.shapes.chunk,
+        has_template=description.chat_template is not None,
+        plugin=next((p.provider for p in stage.parts if p.provider and p.provider.library), None),
     )
     return result
 

@@ -16,9 +16,8 @@ from npucore.commands.backends import backends
 from npucore.config.rows.extensions import Extensions
 from npucore.contracts.errors import InputError
 from npucore.contracts.tensors import TensorSpec
-from npucore.domains.language.architecture import read_architecture
+from npucore.domains.language.architecture import default_context
 from npucore.domains.language.folder import is_model_folder
-from npucore.domains.language.settings import DEFAULT_CONTEXT
 from npucore.graph.files import describe, read_onnx, true_inputs
 from npucore.graph.output_kinds import output_kinds
 from npucore.host.cache import Cache
@@ -95,8 +94,7 @@ def guesses_in(text: str) -> tuple[str, ...]:
 
 
 def _language_config(folder: Path, common: Mapping[str, object]) -> str:
-    longest = read_architecture(folder, 1).max_position_embeddings or DEFAULT_CONTEXT
-    context = min(longest, DEFAULT_CONTEXT)
+    context = default_context(folder)
     return template(_TEMPLATES, "language.yaml.j2").render(common, context=context)
 
 

@@ -3,10 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from pydantic import ValidationError
+
 from npucore.config.keys import ModelConfig
 from npucore.config.loading import LoadedConfig
 from npucore.config.quantization import Quantization
-from npucore.domains.language.architecture import read_architecture
+from npucore.contracts.settings import explain
+from npucore.domains.language.architecture import default_context, read_architecture
 from npucore.domains.language.folder import is_model_folder
 from npucore.domains.language.interface import STATE, variant_shapes
 from npucore.domains.language.settings import Language
@@ -33,6 +36,12 @@ def with_language_keys(loaded: LoadedConfig) -> LoadedConfig:
                 "under language."
             )
     language = config.language or Language()
+    if "context" not in language.model_fields_set:
+        context = default_context(config.model)
+        try:
+            language = Language(context=context, prefill=language.prefill)
+        except ValidationError as error:
+            raise loaded.fault(explain(error), "language: ") from None
     architecture = read_architecture(config.model, language.context)
     keys: dict[str, Any] = {
         "language": language,

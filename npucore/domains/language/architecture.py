@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from npucore.contracts.errors import InputError, listed
 from npucore.domains.language.families import FAMILIES, Family
 from npucore.domains.language.rotary import KINDS, Rotary, Turning
+from npucore.domains.language.settings import DEFAULT_CONTEXT
 from npucore.importers.foreign_json import Foreign, read_json
 
 CONFIG = "config.json"
@@ -191,6 +192,12 @@ def read_architecture(folder: Path, context: int) -> Architecture:
     if problem := _misfit(model, context):
         raise InputError(f"{path}: {problem}")
     return model
+
+
+def default_context(folder: Path) -> int:
+    """Return a context with room for a chat, or the model's own if that is less."""
+    longest = read_architecture(folder, 1).max_position_embeddings
+    return min(longest or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
 
 
 def _unsupported(model: Architecture) -> str | None:

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from npucore.contracts.settings import Settings
 
-DEFAULT_CONTEXT = 256
+DEFAULT_CONTEXT = 1024
 _DEFAULT_PREFILL = 32
 
 
