@@ -27,6 +27,7 @@ from npucore.runtime.workers.client import RowWorker
 
 # A compiler's memory grows with the activations too, which it tiles.
 _BYTES_OF_AN_ACTIVATION = 0.25
+_MOST_COUNTED_BYTES = 128 << 20  # More would force a cut through attention's scores.
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ class Reviewer:
 
 
 def _load_of(node: ir.Node) -> float:
-    return 4 * weight_count(node) + _BYTES_OF_AN_ACTIVATION * sum(map(bytes_of, node.outputs))
+    results = min(sum(map(bytes_of, node.outputs)), _MOST_COUNTED_BYTES)
+    return 4 * weight_count(node) + _BYTES_OF_AN_ACTIVATION * results
 
 
 def _with_rounded_indices(review: Review, sketch: Quantized, row: ResolvedRow) -> Review:
