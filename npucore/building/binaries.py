@@ -69,8 +69,9 @@ class BinaryBudget:
                 for name in bundle.manifest.compiled.files
             ),
             key=itemgetter(0),
+            default=(0, None),  # A script compiles such a bundle later.
         )
-        if size <= self._limit:
+        if part is None or size <= self._limit:
             return True
         source, plan = part.quantized.source, part.quantized.plan
         self._attempts += 1

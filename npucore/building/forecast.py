@@ -1,6 +1,6 @@
 """Forecast what quantizing and compiling a model will take, and refuse what cannot fit.
 
-`docs/guides/large-models.md` holds the constants against measured builds.
+The constants are rough: they follow a few builds of two blocks each.
 """
 
 import shutil

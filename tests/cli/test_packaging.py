@@ -21,7 +21,7 @@ def test_a_wheel_and_a_git_install_run_and_export_the_demo_without_the_extra(tmp
         call(scripts / "pip", "install", "--no-compile", source, cwd=tmp_path)
         report = json.loads(call(scripts / "npucore", "demo", "--json", cwd=tmp_path))
         assert report["results"][0]["metrics"]["top1"] > 95
-        assert "pip install onnxruntime-qnn" in report["notes"][0]
+        assert any("pip install onnxruntime-qnn" in note for note in report["notes"])
         call(scripts / "npucore", "export", "npucore-demo/ort", "--out", "app", cwd=tmp_path)
         for source_file in filter(Path.is_file, (ROOT / "native").rglob("*")):
             copy = tmp_path / "app" / source_file.relative_to(ROOT / "native")

@@ -56,12 +56,12 @@ def test_only_the_layers_at_fault_get_more_bits_and_a_stopped_search_resumes(fau
 
 @pytest.mark.slow
 def test_a_uniform_precision_wins_where_the_backend_finds_a_mix_slower(faulty, monkeypatch):
-    def estimate(worker, quantized):
+    def estimate(worker, quantized, compiled):
         kinds = set(quantized.plan.precisions.values())
         dearest = 2 * ("fp16" in kinds) + ("w8a16" in kinds)
         return Latency(source="vendor_estimate", p50_ms=len(kinds) + dearest), []
 
-    monkeypatch.setattr(trials, "estimate_latency", estimate)
+    monkeypatch.setattr("npucore.building.pricing.estimate_latency", estimate)
     (row,) = tuned(faulty, 28).results
     assert any(trial.kind == "mix" and trial.passed for trial in row.trials)
     assert (row.chosen.recipe.precision, row.chosen.recipe.overrides) == ("w8a16", {})

@@ -42,7 +42,7 @@ class Stages:
         if self.fault == "promises_too_much" and "Sinh" in quantized.source.nodes.values():
             raise sdk.BackendError("no kernel for Sinh")
         if self.fault == "imports_blindly":
-            import psutil  # noqa: F401
+            import jsonschema  # noqa: F401
         details = {}
         if self.fault == "leaves_files_behind":
             details["path"] = shutil.copy(quantized.model.path, tempfile.mkdtemp())
