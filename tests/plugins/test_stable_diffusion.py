@@ -106,6 +106,7 @@ def test_the_binaries_also_run_in_qualcomms_layout(tiny, tmp_path):
     shutil.copytree(tiny, tmp_path / "tiny")
     result = npucore.build(tmp_path / "qnn.yaml", tmp_path / "out")
     assert (result.exit_code, result.images.fitness.verdict) == (0, "fit")
+    assert result.images.metrics["psnr_db"] > 33
     theirs = tmp_path / "published"
     (theirs / "serialized_binaries").mkdir(parents=True)
     for row in result.results[:4]:
