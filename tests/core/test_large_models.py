@@ -10,7 +10,7 @@ import pytest
 
 import npucore
 from npucore.building import forecast, reviewing
-from npucore.building.verifying import blocks
+from npucore.building.verifying import blocks, verification
 from npucore.graph import editing, segments, stored_tensors, storing
 from npucore.graph.cutting import cut_where_least_crosses
 from npucore.graph.files import read_onnx
@@ -224,3 +224,11 @@ def test_what_cannot_fit_the_machine_is_refused_ahead_of_calibration(
         write_stack(tmp_path, 1) | {"backends": ["ort"]}, tmp_path / "out"
     ).results
     assert ("0.1 GB of memory are free" if lacking == "memory" else "Make room") in row.error
+
+
+def test_a_bundle_is_not_verified_if_one_part_is_not(monkeypatch, tmp_path):
+    answers = iter([(None, False)])
+    monkeypatch.setattr(verification, "_verify_part", lambda *_: next(answers, ("host", False)))
+    row, _ = outputs_of(write_stack(tmp_path, 2), tmp_path / "out", max_binary_mb=0.1)
+    assert row.placement.parts > 1
+    assert row.verified_on is None

@@ -39,7 +39,8 @@ def verify_row(
     """Check each compiled part, and note in the manifest what ran it. Raise RowError on a fault."""
     whole = Manifest.read(folder / MANIFEST)
     compiled = program_of(Bundle(folder, whole))
-    verified_on, is_exact = None, True
+    places: list[ExecutedOn | None] = []
+    is_exact = True
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         blocks = BlockSampler(
             PartCompiler(manifests, project.workers, with_estimate=False), row, Path(scratch)
@@ -47,9 +48,11 @@ def verify_row(
         for (variant, part), (_, bundle) in zip(program.graphs(), compiled.graphs(), strict=True):
             is_whole = row.execute_on == "device" or not blocks.is_too_heavy(bundle)
             for piece, own in [(part, bundle)] if is_whole else blocks.of(part):
-                verified_on, is_part_exact = _verify_part(project, row, piece, own, variant)
-                is_exact &= is_part_exact and verified_on != "emulator"
+                place, is_part_exact = _verify_part(project, row, piece, own, variant)
+                is_exact &= is_part_exact and place != "emulator"
+                places.append(place)
             is_exact &= is_whole
+    verified_on = places[-1] if places and all(places) else None
     warnings = (*whole.warnings, *blocks.warnings)
     verified = updated(
         whole, verified_on=verified_on, is_emulated_exactly=is_exact, warnings=warnings
