@@ -41,8 +41,8 @@ class Reviewer:
     def review(self, model: Model, pipeline: Pipeline) -> Review:
         """Return the verdict on each node, with the pipeline's fused steps in place."""
         graph = load_model(model)
-        runs = cut_where_least_crosses(graph.graph, _load_of, LARGE_MODEL_BYTES)
-        if len(runs) == 1 or model.imported or pipeline.fused:
+        is_small = sum(map(_load_of, graph.graph)) <= LARGE_MODEL_BYTES
+        if is_small or model.imported or pipeline.fused:
             review = self._asked(model, pipeline)
         else:
             review = self._by_block(model, graph, pipeline)

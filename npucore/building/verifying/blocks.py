@@ -47,7 +47,7 @@ class BlockSampler:
         self._row = row
         self._scratch = scratch
         self._macs_left = _MACS_OF_ALL_BLOCKS
-        self._counts = {"all": 0, "covered": 0}
+        self._blocks = self._covered = 0
 
     def is_too_heavy(self, bundle: Bundle) -> bool:
         """Return True if a compiled part would run too long on a simulator."""
@@ -68,7 +68,7 @@ class BlockSampler:
             if work <= self._macs_left:
                 self._macs_left -= work
                 chosen.append(at)
-        self._counts["all"] += len(runs)
+        self._blocks += len(runs)
         blocks = (
             parts_of(part, model, runs, chosen, self._row.rules, self._scratch) if chosen else []
         )
@@ -78,17 +78,16 @@ class BlockSampler:
                 manifest = self._compiler.compile({SOLE: block}, folder)[SOLE].manifest
             except RowError:  # The whole has compiled, so the cut is at fault.
                 continue
-            self._counts["covered"] += firsts.count(at)
+            self._covered += firsts.count(at)
             manifest.write(folder / MANIFEST)
             yield block, Bundle(folder, manifest)
 
     @property
     def warnings(self) -> list[str]:
         """Return a sentence on what was verified, if that was less than the whole."""
-        total, covered = self._counts["all"], self._counts["covered"]
         warning = (
-            f"The model is too heavy for the simulator, which has verified {covered} of its "
-            f"{total} blocks, through one of each form that was compiled by itself. "
+            f"The model is too heavy for the simulator, which has verified {self._covered} of its "
+            f"{self._blocks} blocks, through one of each form that was compiled by itself. "
             "Set execute_on: device to verify the binaries themselves."
         )
-        return [warning] if total else []
+        return [warning] if self._blocks else []

@@ -1,5 +1,6 @@
 """Define the stages of a `litert` row."""
 
+import shutil
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -68,7 +69,7 @@ class LiteRtStages:
 
     def export(self, bundle: sdk.Bundle, folder: Path) -> sdk.Exported:
         details = bundle.manifest.compiled.details
-        (folder / FILE).write_bytes((bundle.path / FILE).read_bytes())
+        shutil.copyfile(bundle.path / FILE, folder / FILE)
         inputs, outputs = ports_of(details)
         return sdk.Exported(
             file=FILE,
